@@ -1,0 +1,1 @@
+"""Read, score, match, store, audit and sample time series."""

@@ -1,0 +1,15 @@
+"""One univariate series on a regular grid."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    item_id: str
+    start: datetime | None  # None where the source has no stamps
+    freq: str | None  # a current pandas alias, such as "h", "15min" or "ME"
+    values: np.ndarray  # 1-D, float32 or float64; NaN is missing
+    repeated_stamps: int = 0  # rows that shared a stamp with another and were resolved

@@ -1,0 +1,1 @@
+"""The Kairos model, its training loop and its forecaster."""

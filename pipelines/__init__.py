@@ -1,0 +1,1 @@
+"""Where corpus, synth and kairos meet: Ray jobs, evaluation and the command line."""

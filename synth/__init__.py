@@ -1,0 +1,1 @@
+"""Synthetic series and augmentations: arrays in, arrays out."""
