@@ -1,0 +1,34 @@
+"""Standardising histories, so that the model sees the same numbers at any level and scale."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Scale(NamedTuple):
+    mean: Tensor  # [batch, 1]
+    deviation: Tensor  # [batch, 1]; exactly 0 for a constant or empty history
+
+    @classmethod
+    def of(cls, history: Tensor) -> "Scale":
+        """From the finite points of [batch, time]. Nothing overflows or cancels on the way."""
+        observed = history.isfinite()
+        count = observed.sum(1, keepdim=True).clamp_min(1)
+        # Measuring from an observed value keeps a constant exact and a large offset harmless.
+        anchor = torch.where(observed, history, -torch.inf).amax(1, keepdim=True).nan_to_num(neginf=0.0)
+        below = torch.where(observed, history - anchor, 0)
+        spread = -below.amin(1, keepdim=True)
+        unit = below / torch.where(spread > 0, spread, 1)
+        mean = unit.sum(1, keepdim=True) / count
+        variance = ((unit - mean) * observed).square().sum(1, keepdim=True) / count
+        return cls(anchor + mean * spread, variance.sqrt() * spread)
+
+    def standardise(self, values: Tensor) -> Tensor:
+        """float32, NaN where `values` is not finite."""
+        scaled = (values - self.mean) / torch.where(self.deviation > 0, self.deviation, 1)
+        return scaled.float().nan_to_num(torch.nan, torch.nan, torch.nan)
+
+    def restore(self, quantiles: Tensor) -> Tensor:
+        """[batch, quantile, time] back in the history's units and precision."""
+        return self.mean[..., None] + self.deviation[..., None] * quantiles
