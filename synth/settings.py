@@ -1,0 +1,87 @@
+"""A recipe's [synthetic] table."""
+
+from fractions import Fraction
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
+
+from synth.drawing import Draws, check_family, draw
+from synth.families.calendar import CalendarRanges
+from synth.families.composite import CompositeRanges
+from synth.families.gaussian_process import GaussianProcessRanges
+from synth.families.growth import GrowthRanges
+from synth.families.industrial import IndustrialRanges
+from synth.families.intermittent import IntermittentRanges
+from synth.families.regimes import RegimesRanges
+from synth.families.seasonal_arima import SeasonalArimaRanges
+from synth.ranges import MAX_LENGTH, Ranges
+
+Family = Annotated[str, AfterValidator(check_family)]
+Length = Annotated[int, Field(ge=1, le=MAX_LENGTH)]
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+GROWTH_LENGTH = 128
+DEFAULT_WEIGHTS = {
+    "calendar": 0.32,
+    "composite": 0.08,
+    "gaussian_process": 0.08,
+    "growth": 0.10,
+    "industrial": 0.03,
+    "intermittent": 0.07,
+    "regimes": 0.08,
+    "seasonal_arima": 0.24,
+}
+
+
+class FamilyRanges(Ranges):
+    calendar: CalendarRanges = CalendarRanges()
+    composite: CompositeRanges = CompositeRanges()
+    gaussian_process: GaussianProcessRanges = GaussianProcessRanges()
+    growth: GrowthRanges = GrowthRanges()
+    industrial: IndustrialRanges = IndustrialRanges()
+    intermittent: IntermittentRanges = IntermittentRanges()
+    regimes: RegimesRanges = RegimesRanges()
+    seasonal_arima: SeasonalArimaRanges = SeasonalArimaRanges()
+
+
+class SynthSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    series: int = Field(default=0, ge=0, le=2**40)
+    length: Length = 4096
+    seed: int = Field(default=0, ge=0, lt=2**64)
+    families: dict[Family, Weight] = DEFAULT_WEIGHTS  # shares of the series; a list means equal shares
+    lengths: dict[Family, Length] = {}  # exceptions to `length`
+    ranges: FamilyRanges = FamilyRanges()
+
+    @field_validator("families", mode="before")
+    @classmethod
+    def _weigh_names_equally(cls, value: Any) -> Any:
+        names = [value] if isinstance(value, str) else value
+        return dict.fromkeys(map(str, names), 1.0) if isinstance(names, list | tuple) else value
+
+    @field_validator("families")
+    @classmethod
+    def _drop_unused(cls, weights: dict[str, float]) -> dict[str, float]:
+        if not any(weights.values()):
+            raise ValueError("give at least one family a weight above 0")
+        return {family: weights[family] for family in sorted(weights) if weights[family]}
+
+    def counts(self) -> dict[str, int]:
+        """Series by family, by largest remainders: they sum to `series`. Families with none are left out."""
+        total = sum(map(Fraction, self.families.values()))
+        quotas = {family: self.series * Fraction(weight) / total for family, weight in self.families.items()}
+        counts = {family: int(quota) for family, quota in quotas.items()}
+        by_remainder = sorted(quotas, key=lambda family: counts[family] - quotas[family])
+        for family in by_remainder[: self.series - sum(counts.values())]:
+            counts[family] += 1
+        return {family: count for family, count in counts.items() if count}
+
+    def length_of(self, family: str) -> int:
+        """Growth curves stand for short series, so beside other families they are short by default."""
+        short = family == "growth" and len(self.families) > 1
+        return self.lengths.get(family, min(self.length, GROWTH_LENGTH) if short else self.length)
+
+    def draw(self, family: str, count: int, first: int = 0) -> Draws:
+        ranges = getattr(self.ranges, check_family(family))
+        return draw(family, count, self.length_of(family), self.seed, first, ranges)
