@@ -1,0 +1,257 @@
+"""Predictability in 0..1: how well a series' past predicts its changes, discounted by its entropy.
+
+    skill = 1 - (error of a small linear predictor) / (error of repeating the last value)
+    predictability = skill ** (0.5 + 2 * entropy)
+
+Entropy alone calls a random walk predictable and a pulse train noise. Skill alone rewards white noise,
+whose mean beats its last value by 29%. Together both errors vanish: no skill stays 0, full skill stays 1.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.fft
+
+from corpus.entropy import spectral_entropy
+from corpus.jit import kernel
+from corpus.packed import Packed
+
+SHORTEST = 8  # observed points
+STRETCH = 2048  # points searched for a season by FFT
+BLOCK, BLOCKS = 128, 8  # the predictor is fitted on at most 8 evenly spaced blocks of 128 changes
+SEASONS = 6  # past seasons that are averaged
+RECENT = 8  # points in the recent mean
+TERMS = 7  # drift, level, two changes, recent mean, seasonal change, seasonal level
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    entropy: np.ndarray
+    predictability: np.ndarray  # NaN exactly where there is a reason
+    missing: np.ndarray  # share of the points
+    reason: list[str | None]  # "empty", "too_short", "constant", or None where scored
+
+
+def score(packed: Packed) -> Scores:
+    """Score every series by itself, in time linear in the points and with bounded extra memory."""
+    observed, level, spread = _describe(packed.values, packed.offsets)
+    fault = np.select([observed == 0, observed < SHORTEST, spread == 0], [1, 2, 3], 0)
+    skill = _skills(packed, level, spread, fault == 0)
+    again = np.flatnonzero(np.isnan(skill) & (fault == 0))
+    if len(again):  # too few runs of consecutive points: close the gaps
+        closed = Packed.of([packed[i][~np.isnan(packed[i])] for i in again])
+        skill[again] = np.nan_to_num(_skills(closed, level[again], spread[again], np.ones(len(again), bool)))
+    entropy = spectral_entropy(packed)
+    return Scores(
+        entropy=entropy,
+        predictability=skill ** (0.5 + 2 * entropy),
+        missing=1 - observed / np.maximum(np.diff(packed.offsets), 1),
+        reason=[(None, "empty", "too_short", "constant")[code] for code in fault.tolist()],
+    )
+
+
+def _skills(packed: Packed, level: np.ndarray, spread: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    # Lags reach half the stretch, so padding by half keeps the circular autocorrelation exact.
+    padded = 1.5 * np.clip(np.diff(packed.offsets), 1, STRETCH)
+    sizes = (3 * 2 ** np.ceil(np.log2(padded / 3)).clip(0)).astype(np.int64)
+    skill = np.full(len(packed), np.nan)
+    for size in np.unique(sizes[wanted]).tolist():
+        members = np.flatnonzero(wanted & (sizes == size))
+        for batch in np.array_split(members, 1 + len(members) * size // 100_000):
+            spectrum = scipy.fft.rfft(_changes(packed.values, packed.offsets, spread, batch, size))
+            spectrum *= spectrum.conj()
+            autocovariance = scipy.fft.irfft(spectrum, size)
+            skill[batch] = _batch_skills(packed.values, packed.offsets, level, spread, batch, autocovariance)
+    return skill
+
+
+@kernel
+def _describe(values: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Per series: observed points, one observed value, and the mean distance from it."""
+    count = len(offsets) - 1
+    observed, level, spread = np.zeros(count, np.int64), np.zeros(count), np.zeros(count)
+    for i in range(count):
+        x = values[offsets[i] : offsets[i + 1]]
+        first = 0.0
+        for t in range(len(x)):
+            if x[t] == x[t]:
+                first = np.float64(x[t])
+                break
+        seen, distance = 0, 0.0
+        for t in range(len(x)):
+            seen += x[t] == x[t]
+            distance += _known(abs(x[t] - first))
+        observed[i], level[i], spread[i] = seen, first, distance / max(seen, 1)
+    return observed, level, spread
+
+
+@kernel
+def _known(value: float) -> float:
+    return value if value == value else 0.0
+
+
+@kernel
+def _changes(
+    values: np.ndarray, offsets: np.ndarray, spread: np.ndarray, batch: np.ndarray, size: int
+) -> np.ndarray:
+    """[batch, size]: the centred changes of each series' middle stretch, padded with zeros."""
+    changes = np.zeros((len(batch), size), np.float32)
+    for row, i in enumerate(batch):
+        first = offsets[i] + max(offsets[i + 1] - offsets[i] - STRETCH, 0) // 2
+        x, out, gain = values[first : min(first + STRETCH, offsets[i + 1])], changes[row], 1 / spread[i]
+        after, total = x[1:], 0.0
+        for t in range(len(after)):
+            change = _known((np.float64(after[t]) - x[t]) * gain)
+            out[t] = change
+            total += change
+        for t in range(len(after)):
+            out[t] -= np.float32(total / len(after))
+    return changes
+
+
+@kernel
+def _batch_skills(
+    values: np.ndarray,
+    offsets: np.ndarray,
+    level: np.ndarray,
+    spread: np.ndarray,
+    batch: np.ndarray,
+    autocovariance: np.ndarray,
+) -> np.ndarray:
+    skill = np.empty(len(batch))
+    terms, moments = np.empty((TERMS + 3, BLOCK)), np.empty((TERMS + 1, TERMS + 1))
+    for row, i in enumerate(batch):
+        x, gain = values[offsets[i] : offsets[i + 1]], 1 / spread[i]
+        season = 2 + np.argmax(autocovariance[row, 2 : min(len(x), STRETCH) // 2 + 1])
+        repeated = min(_repeat_error(x, gain, season), _repeat_error(x, gain, _pulse_spacing(x)))
+        fitted = _fitted_error(x, level[i], gain, season, terms, moments)
+        skill[row] = 1 - np.sqrt(min(fitted, repeated)) if fitted == fitted else np.nan
+    return skill
+
+
+@kernel
+def _pulse_spacing(x: np.ndarray) -> int:
+    """The distance between the first two steep rises: the period of a pulse train, however long."""
+    after, steepest = x[1:], 0.0
+    for t in range(len(after)):
+        if after[t] - x[t] > steepest:
+            steepest = after[t] - x[t]
+    first = -1
+    for t in range(len(after)):
+        if after[t] - x[t] > 0.999 * steepest:
+            if first >= 0 and t > first + 1:
+                return t - first
+            first = t
+    return 0
+
+
+@kernel
+def _repeat_error(x: np.ndarray, gain: float, season: int) -> float:
+    """Squared error of repeating the last season, over that of repeating the last value; at most 1."""
+    if season == 0 or len(x) - season < 4:
+        return 1.0
+    now, last = x[season:], x[season - 1 :]
+    seasonal, naive, fourth, rows = 0.0, 0.0, 0.0, 0
+    for t in range(len(now)):
+        miss, change = (np.float64(now[t]) - x[t]) * gain, (np.float64(now[t]) - last[t]) * gain
+        usable = (miss == miss) & (change == change)
+        seasonal += miss * miss if usable else 0.0
+        naive += change * change if usable else 0.0
+        fourth += change**4 if usable else 0.0
+        rows += usable
+    if naive == 0 or rows < 4:
+        return 1.0
+    return min(1.0, seasonal / naive * np.exp(16 / min(rows, 3 * naive * naive / fourth)))
+
+
+@kernel
+def _fitted_error(
+    x: np.ndarray, level: float, gain: float, season: int, terms: np.ndarray, moments: np.ndarray
+) -> float:
+    """Squared error of a linear predictor of the changes, over their mean square; NaN if too few rows."""
+    moments[:] = 0
+    usable, fourth = terms[0], 0.0
+    blocks = min(BLOCKS, (len(x) - 3 + BLOCK - 1) // BLOCK)
+    for block in range(blocks):
+        start = 3 + block * max(BLOCK, (len(x) - 3) // blocks)
+        rows = min(BLOCK, len(x) - start)
+        _fill_terms(x, level, gain, season, start, rows, terms)
+        for a in range(1, TERMS + 1):
+            for t in range(rows):
+                terms[a, t] = _known(terms[a, t]) * usable[t]
+        for a in range(TERMS + 1):
+            for b in range(a + 1):
+                total = 0.0
+                for t in range(rows):
+                    total += terms[a, t] * terms[b, t]
+                moments[a, b] += total
+                moments[b, a] = moments[a, b]
+        for t in range(rows):
+            fourth += terms[TERMS, t] ** 4
+    if moments[0, 0] < max(SHORTEST - 3, min(len(x), BLOCK * BLOCKS) // 32):
+        return np.nan
+    if moments[TERMS, TERMS] == 0:
+        return 1.0
+    # A few spikes are a few observations, however many zeros lie between them.
+    return _select_terms(moments, min(moments[0, 0], 3 * moments[TERMS, TERMS] ** 2 / fourth))
+
+
+@kernel
+def _fill_terms(
+    x: np.ndarray, level: float, gain: float, season: int, start: int, rows: int, terms: np.ndarray
+) -> None:
+    """Rows of `terms` for times start..start+rows: 1 where usable, six regressors, then the change."""
+    now, x1, x2, x3 = x[start:], x[start - 1 :], x[start - 2 :], x[start - 3 :]
+    terms[4:] = 0
+    for t in range(rows):
+        last = np.float64(x1[t])
+        terms[0, t] = (now[t] == now[t]) & (last == last) & (x2[t] == x2[t]) & (x3[t] == x3[t])
+        terms[1, t] = (last - level) * gain
+    for t in range(rows):
+        terms[2, t] = (np.float64(x1[t]) - x2[t]) * gain
+        terms[3, t] = (np.float64(x2[t]) - x3[t]) * gain
+        terms[TERMS, t] = (np.float64(now[t]) - x1[t]) * gain
+    for lag in range(2, RECENT + 1):
+        skip = min(max(lag - start, 0), rows)
+        past, latest, recent = x[start + skip - lag :], x1[skip:], terms[4, skip:rows]
+        for t in range(len(recent)):
+            recent[t] += _known((np.float64(past[t]) - latest[t]) * gain)
+    for lag in range(season, SEASONS * season + 1, season):
+        skip = max(lag + 1 - start, 0)
+        if skip >= rows:
+            break
+        past, before, latest = x[start + skip - lag :], x[start + skip - lag - 1 :], x1[skip:]
+        changes, levels, counts = terms[5, skip:rows], terms[6, skip:rows], terms[TERMS + 1, skip:rows]
+        for t in range(len(counts)):
+            change = (np.float64(past[t]) - before[t]) * gain
+            changes[t] += _known(change)
+            counts[t] += change == change
+        for t in range(len(counts)):
+            levels[t] += _known((np.float64(past[t]) - latest[t]) * gain) if before[t] == before[t] else 0.0
+    for t in range(rows):
+        share = 1 / terms[TERMS + 1, t]
+        terms[5, t] *= share
+        terms[6, t] *= share
+
+
+@kernel
+def _select_terms(moments: np.ndarray, rows: float) -> float:
+    """Forward selection by elimination. Each term pays a penalty, so that chance fits earn nothing."""
+    total, best = moments[TERMS, TERMS], 1.0
+    negligible = 1e-12 * np.diag(moments)
+    for used in range(1, TERMS + 1):
+        pick, gained = -1, 0.0
+        for a in range(TERMS):
+            if moments[a, a] > negligible[a] and moments[a, TERMS] ** 2 / moments[a, a] > gained:
+                pick, gained = a, moments[a, TERMS] ** 2 / moments[a, a]
+        if pick < 0 or rows < used + 1:
+            break
+        for a in range(TERMS + 1):
+            if a != pick:
+                slope = moments[a, pick] / moments[pick, pick]
+                for b in range(TERMS + 1):
+                    moments[a, b] -= slope * moments[pick, b]
+        moments[pick, pick] = 0
+        left = max(moments[TERMS, TERMS] / total, 1e-14)
+        best = min(best, left * np.exp((6 + 4 * used) / (rows - used)))
+    return best

@@ -1,0 +1,40 @@
+"""Five tiers of predictability, cut at fixed thresholds: a series' tier never depends on its company."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Annotated
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+TIERS = (1, 2, 3, 4, 5)  # 1 is the most predictable
+
+
+class TierSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    thresholds: tuple[float, float, float, float] = (0.6, 0.35, 0.2, 0.1)  # the floors of tiers 1 to 4
+    pinned: dict[str, Annotated[int, Field(ge=1, le=5)]] = {}  # dataset -> the tier of all its series
+
+    @field_validator("thresholds")
+    @classmethod
+    def _falling(cls, thresholds: tuple[float, ...]) -> tuple[float, ...]:
+        if not (all(a > b for a, b in pairwise(thresholds)) and thresholds[0] <= 1 and thresholds[-1] >= 0):
+            raise ValueError("give four falling numbers between 1 and 0, the floors of tiers 1 to 4")
+        return thresholds
+
+
+def assign_tiers(
+    predictability: np.ndarray,
+    settings: TierSettings | None = None,
+    datasets: str | Sequence[str] | np.ndarray | None = None,
+) -> np.ndarray:
+    """int8 tiers, 0 where the score is NaN. `datasets`, one name or one per series, applies the pins."""
+    settings = settings or TierSettings()
+    scores = np.asarray(predictability, np.float64)
+    tiers = 1 + (scores[..., None] < np.array(settings.thresholds)).sum(-1)
+    if datasets is not None and settings.pinned:
+        names = np.asarray(datasets)
+        for name, tier in settings.pinned.items():
+            tiers = np.where(names == name, tier, tiers)
+    return np.where(np.isnan(scores), 0, tiers).astype(np.int8)
