@@ -1,0 +1,145 @@
+"""Decide whether two series that share a fingerprint are copies.
+
+The shared window is grown in both directions for as long as corpus = scale * benchmark + shift holds.
+The stretch is a copy if it carries enough evidence, in bits: a point counts as far as it surprises
+(it continues neither a flat run nor a straight line, and repeats no earlier pattern) by more than the
+two series disagree. Independent series disagree by at least their own surprises, and so gather none.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from corpus.jit import kernel
+from corpus.matching.duplicates import mix
+from corpus.matching.fingerprints import HALF, SPAN, STEP
+
+ENOUGH = 64.0  # bits
+REACH = 512  # points on either side that are weighed
+PATIENCE = 16  # growth stops when misses (3 each) outweigh hits (1 each) by this much
+
+
+class Side(NamedTuple):
+    """A view of a series, counted from the point at `anchor`."""
+
+    values: np.ndarray
+    resampling: int  # which view
+    anchor: int
+
+
+class Stretch(NamedTuple):
+    first: int  # offsets from the anchors, in values of the views; both ends included
+    last: int
+    scale: float
+    shift: float
+    error: float  # root mean square of the misfit, over the deviation of the stretch
+    tolerance: float
+
+
+@kernel
+def value_at(values: np.ndarray, start: int, span: int) -> float:
+    """The mean of the observed points among `span`."""
+    if span == 1:
+        return np.float64(values[np.uint64(start)])
+    total, seen = 0.0, 0
+    for t in range(span):
+        value = values[np.uint64(start + t)]
+        total += value if value == value else 0.0
+        seen += value == value
+    return total / seen
+
+
+@kernel
+def grow(corpus: Side, benchmark: Side, reach: int, pairs: np.ndarray) -> Stretch:
+    """The stretch around the anchors where the sides agree; empty if even the shared window does not.
+
+    `pairs` [2, 2 * REACH + 1] receives the values within REACH of the anchors.
+    """
+    xs, x_step, x_span = corpus.values, STEP[corpus.resampling], SPAN[corpus.resampling]
+    ys, y_step, y_span = benchmark.values, STEP[benchmark.resampling], SPAN[benchmark.resampling]
+    x0, y0 = value_at(xs, corpus.anchor, x_span), value_at(ys, benchmark.anchor, y_span)
+    n, sx, sy, sxx, sxy, syy, bends = 2.0 * HALF + 1, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    for j in range(REACH - HALF, REACH + HALF + 1):
+        x = pairs[0, j] = value_at(xs, corpus.anchor + (j - REACH) * x_step, x_span) - x0
+        y = pairs[1, j] = value_at(ys, benchmark.anchor + (j - REACH) * y_step, y_span) - y0
+        sx, sy, sxx, sxy, syy = sx + x, sy + y, sxx + x * x, sxy + x * y, syy + y * y
+    for j in range(REACH - HALF + 1, REACH + HALF):
+        bends += abs(pairs[0, j + 1] - 2 * pairs[0, j] + pairs[0, j - 1]) / (2 * HALF - 1)
+    scale = (sxy - sx * sy / n) / (syy - sy * sy / n)
+    noise = np.sqrt(max(sxx - sx * sx / n - scale * (sxy - sx * sy / n), 0.0) / (n - 2))
+    if not noise < 0.25 * bends:
+        return Stretch(0, 0, 0.0, 0.0, 0.0, 0.0)
+    tolerance, first, last = max(4 * noise, 0.02 * bends), -HALF, HALF
+    for direction in (1, -1):
+        if direction == 1:
+            room = min(
+                (len(xs) - x_span - corpus.anchor) // x_step, (len(ys) - y_span - benchmark.anchor) // y_step
+            )
+        else:
+            room = min(corpus.anchor // x_step, benchmark.anchor // y_step)
+        debt = 0
+        for distance in range(HALF + 1, min(room, reach) + 1):
+            j = direction * distance
+            x = value_at(xs, corpus.anchor + j * x_step, x_span) - x0
+            y = value_at(ys, benchmark.anchor + j * y_step, y_span) - y0
+            if distance <= REACH:
+                pairs[0, REACH + j], pairs[1, REACH + j] = x, y
+            if x != x or y != y:
+                continue
+            mean_x, mean_y = sx / n, sy / n
+            spread = syy - sy * mean_y
+            miss = x - mean_x - (sxy - sx * mean_y) / spread * (y - mean_y)
+            if miss**2 > tolerance**2 * (1 + (y - mean_y) ** 2 / spread):  # a prediction interval
+                debt += 3
+                if debt >= PATIENCE:
+                    break
+                continue
+            n, sx, sy, sxx, sxy, syy = n + 1, sx + x, sy + y, sxx + x * x, sxy + x * y, syy + y * y
+            debt = max(debt - 1, 0)
+            if debt == 0:
+                first, last = min(first, j), max(last, j)
+    scale = (sxy - sx * sy / n) / (syy - sy * sy / n)
+    error = np.sqrt(max(1 - scale * (sxy - sx * sy / n) / (sxx - sx * sx / n), 0.0))
+    shift = (sx - scale * sy) / n
+    for j in range(REACH + max(first, -REACH), REACH + min(last, REACH) + 1):
+        pairs[1, j] = scale * pairs[1, j] + shift
+    return Stretch(first, last, scale, x0 + shift - scale * y0, error, tolerance)
+
+
+@kernel
+def evidence(stretch: Stretch, pairs: np.ndarray) -> float:
+    """Bits for a copy in the stretch that `grow` has just left in `pairs`."""
+    x = pairs[0, REACH + stretch.first : REACH + stretch.last + 1]
+    y = pairs[1, REACH + stretch.first : REACH + stretch.last + 1]
+    flat = 1e-3 * stretch.tolerance
+    moving, misses, squares, finest = 0, 0, 0.0, np.inf
+    for t in range(2, len(x)):
+        surprise, miss = _surprise(y, t), abs(x[t] - y[t])
+        if miss > 1.5 * stretch.tolerance:
+            misses += 1
+        elif surprise > flat and miss == miss:
+            moving, squares, finest = moving + 1, squares + miss * miss, min(finest, surprise)
+    if moving < 8:
+        return 0.0
+    noise = np.sqrt(squares / (moving - 2))
+    # Agreement cannot be finer than the data: small counts agree exactly by chance.
+    resolution = max(2 * noise, finest / 4)
+    seen = np.zeros(8192, np.bool_)
+    bits, telling, previous, pattern = -4.0 * misses, 0, 0, np.uint64(0)
+    for t in range(2, len(x)):
+        surprise = _surprise(y, t)
+        if surprise > max(resolution, flat) and abs(x[t] - y[t]) <= 1.5 * stretch.tolerance:
+            gain = np.log2(surprise / resolution)
+            event = mix(np.uint64((t - previous) * 4096 + int(3 * gain + 0.5) * 2 + (y[t] > y[t - 1])))
+            pattern = pattern << np.uint64(16) | event >> np.uint64(48)  # the last four events
+            slot = mix(pattern) >> np.uint64(51)
+            bits += 0.0 if seen[slot] else min(gain, 10.0)
+            seen[slot], telling, previous = True, telling + 1, t
+    return bits if 3 * telling >= moving else 0.0
+
+
+@kernel
+def _surprise(y: np.ndarray, t: int) -> float:
+    change = y[t] - y[t - 1]
+    bend = abs(change - (y[t - 1] - y[t - 2]))
+    return min(abs(change), bend) if bend == bend else 0.0

@@ -1,0 +1,196 @@
+"""Sorted tables of benchmark fingerprints, and the search of a corpus against them.
+
+Three pairings are tried, in this order: the corpus as it is against the benchmark as it is, then against
+the benchmark's views (the corpus is coarser), then the corpus's views against the benchmark (it is finer).
+A fingerprint costs one look-up and at most one alignment, so the time is linear in the corpus.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from corpus.jit import kernel
+from corpus.matching.alignment import ENOUGH, REACH, Side, evidence, grow
+from corpus.matching.fingerprints import (
+    COMMON,
+    ENTRY,
+    RARE,
+    SEARCH,
+    SEGMENT,
+    plain_entries,
+    segments,
+    view_entries,
+)
+
+NEIGHBOURS = 4  # entries tried on either side of a key
+NEAR, NEAR_VIEW = 300, 60  # squared distance of two windows' projections; strangers average 10,000
+HIT = np.dtype(
+    [
+        (name, "i8")
+        for name in ("series", "corpus_view", "anchor", "benchmark", "benchmark_view", "benchmark_anchor")
+    ]
+    + [("first", "i8"), ("last", "i8"), ("scale", "f8"), ("shift", "f8"), ("error", "f8"), ("evidence", "f8")]
+)
+
+
+class Table(NamedTuple):
+    entries: np.ndarray  # sorted by key
+    directory: np.ndarray  # where each value of the keys' top bits starts
+    present: np.ndarray  # one bit per value of more top bits: most look-ups end here
+
+
+class Benchmark(NamedTuple):
+    values: np.ndarray  # float32, the series end to end
+    offsets: np.ndarray
+    plain: Table
+    views: Table
+
+
+def sorted_table(entries: np.ndarray) -> Table:
+    bits = min(max(len(entries).bit_length() - 2, 4), 26)
+    return Table(*_bucket_sort(entries, bits))
+
+
+@kernel
+def _bucket_sort(entries: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Stable, so that the table does not depend on the machine, and with one copy of the entries."""
+    directory, present = np.zeros((1 << bits) + 2, np.uint32), np.zeros(1 << bits, np.uint64)
+    top, ordered = np.uint64(64 - bits), np.empty_like(entries)
+    for entry in entries:
+        directory[np.int64(entry.key >> top) + 2] += 1
+        present[entry.key >> top] |= np.uint64(1) << (entry.key >> (top - np.uint64(6)) & np.uint64(63))
+    for bucket in range(1, len(directory)):
+        directory[bucket] += directory[bucket - 1]
+    for entry in entries:
+        bucket = np.int64(entry.key >> top) + 1
+        ordered[directory[bucket]] = entry
+        directory[bucket] += 1
+    for bucket in range(1 << bits):
+        run = ordered[directory[bucket] : directory[bucket + 1]]
+        if len(run) > 1:
+            keys = np.array([entry.key for entry in run])
+            for i, source in enumerate(np.argsort(keys, kind="mergesort")):
+                entries[i] = run[source]  # the input is spent, and serves as scratch
+            for i in range(len(run)):
+                run[i] = entries[i]
+    return ordered, directory, present
+
+
+@kernel
+def _buffers(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    size = min(np.diff(offsets).max(), SEGMENT) + 2 * SEARCH + 1
+    return np.empty(2 * size, ENTRY), np.empty((3, size))
+
+
+@kernel
+def benchmark_entries(values: np.ndarray, offsets: np.ndarray, views: bool) -> np.ndarray:
+    """The plain or the view entries of some series, with positions counted along `values`."""
+    entries, work = _buffers(offsets)
+    kept, total = np.empty(2 * len(values), ENTRY), 0
+    for i in range(len(offsets) - 1):
+        for start in segments(offsets[i + 1] - offsets[i]):
+            first = offsets[i] + start
+            x = values[first : min(first + SEGMENT, offsets[i + 1])]
+            count = view_entries(x, entries, work) if views else plain_entries(x, RARE, entries, work)
+            for entry in entries[:count]:
+                entry.position += first
+                kept[total] = entry
+                total += 1
+    return kept[:total].copy()
+
+
+@kernel
+def search(values: np.ndarray, offsets: np.ndarray, benchmark: Benchmark) -> np.ndarray:
+    """The first hit of each series that has one."""
+    entries, work = _buffers(offsets)
+    hits, found = np.empty(len(offsets) - 1, HIT), 0
+    pairs, passed = np.empty((2, 2 * REACH + 1)), np.empty(len(entries), np.int64)
+    for i in range(len(offsets) - 1):
+        x, hit, matched = values[offsets[i] : offsets[i + 1]], hits[found:], False
+        for start in segments(len(x)):
+            count = 0
+            for pairing in range(3):
+                if pairing == 0:
+                    count = plain_entries(x[start : start + SEGMENT], COMMON, entries, work)
+                elif pairing == 2:
+                    count = view_entries(x[start : start + SEGMENT], entries, work)
+                table = benchmark.views if pairing == 1 else benchmark.plain
+                matched = _try_entries(x, start, entries[:count], table, benchmark, pairs, passed, hit)
+                if matched:
+                    break
+            if matched:
+                hit[0].series = i
+                found += 1
+                break
+    return hits[:found]
+
+
+@kernel
+def _try_entries(
+    x: np.ndarray,
+    start: int,
+    entries: np.ndarray,
+    table: Table,
+    benchmark: Benchmark,
+    pairs: np.ndarray,
+    passed: np.ndarray,
+    hits: np.ndarray,
+) -> bool:
+    """Write the first entry that leads to a copy into hits[0]."""
+    top, count = np.uint64(64 - int(np.log2(len(table.present)) + 0.5)), 0
+    for e in range(len(entries)):  # without branches, so that the cache misses overlap
+        key = entries[e].key
+        passed[count] = e
+        count += np.int64(table.present[key >> top] >> (key >> (top - np.uint64(6)) & np.uint64(63))) & 1
+    resume = 0
+    for e in passed[:count]:
+        view, anchor = np.int64(entries[e].key & np.uint64(63)), start + np.int64(entries[e].position)
+        if view == 0 and anchor < resume:
+            continue
+        nearest = _nearest(table.entries, table.directory, top, entries[e].key, entries[e].check)
+        if nearest < 0:
+            continue
+        position = np.int64(table.entries[nearest].position)
+        series = np.searchsorted(benchmark.offsets, position, side="right") - 1
+        corpus = Side(x, view, anchor)
+        other = Side(
+            benchmark.values[benchmark.offsets[series] : benchmark.offsets[series + 1]],
+            np.int64(table.entries[nearest].key & np.uint64(63)),
+            position - benchmark.offsets[series],
+        )
+        stretch = grow(corpus, other, REACH, pairs)
+        bits = evidence(stretch, pairs)
+        if bits >= ENOUGH:
+            stretch, hit = grow(corpus, other, len(x), pairs), hits[0]
+            hit.corpus_view, hit.anchor, hit.first, hit.last = view, anchor, stretch.first, stretch.last
+            hit.benchmark, hit.benchmark_view, hit.benchmark_anchor = series, other.resampling, other.anchor
+            hit.scale, hit.shift, hit.error, hit.evidence = stretch.scale, stretch.shift, stretch.error, bits
+            return True
+        if stretch.last > 64:  # a long, dull agreement, such as a shared cycle: do not weigh it at every bend
+            resume = anchor + stretch.last // 2
+    return False
+
+
+@kernel
+def _nearest(entries: np.ndarray, directory: np.ndarray, top: np.uint64, key: np.uint64, check: int) -> int:
+    """The most similar of the entries around `key` that have its signs, or -1 if none is near.
+
+    Only a few are tried, however crowded the signs: an exact copy is always among them.
+    """
+    first, stop = np.int64(directory[key >> top]), np.int64(directory[np.int64(key >> top) + 1])
+    low, high = first, stop
+    while high - low > 1:
+        middle = (low + high) >> 1
+        low, high = (middle, high) if entries[middle].key < key else (low, middle)
+    best, least = -1, np.inf
+    for e in range(max(low - NEIGHBOURS + 1, first), min(high + NEIGHBOURS, stop)):
+        other = entries[e].key
+        if (other ^ key) >> np.uint64(32):
+            continue
+        distance = ((np.int64(other >> np.uint64(18)) - np.int64(key >> np.uint64(18))) / 64) ** 2
+        for shift in range(0, 32, 8):
+            distance += (np.int64(entries[e].check >> shift & 255) - np.int64(check >> shift & 255)) ** 2
+        distance += 0.5 * ((other ^ key) >> np.uint64(6) != 0)  # among equals, the same context wins
+        if distance < min(least, NEAR_VIEW if (other | key) & np.uint64(63) else NEAR):
+            best, least = e, distance
+    return best
