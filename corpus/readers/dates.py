@@ -1,0 +1,155 @@
+"""Calendar dates as people write them. A whole column settles the order of day and month."""
+
+import re
+from datetime import date
+from typing import NamedTuple
+
+import numpy as np
+
+from corpus.errors import CorpusError
+
+MONTH_NAMES = (  # English, German, French, Spanish, Italian, Portuguese, Dutch
+    "january januar janvier enero gennaio janeiro januari jänner",
+    "february februar février febrero febbraio fevereiro februari",
+    "march märz mrz mars marzo março maart mrt",
+    "april avril abril aprile",
+    "may mai mayo maggio maio mei",
+    "june juni juin junio giugno junho",
+    "july juli juillet julio luglio julho",
+    "august août agosto augustus",
+    "september septembre septiembre settembre setembro",
+    "october oktober octobre octubre ottobre outubro",
+    "november novembre noviembre novembro",
+    "december dezember décembre diciembre dicembre dezembro",
+)
+MONTHS = {
+    name[:length]: number
+    for number, names in enumerate(MONTH_NAMES, 1)
+    for name in names.split()
+    for length in range(3, len(name) + 1)
+    if name[:length] != "jui"
+}
+FILLER = re.compile(
+    r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|of|de|[年月日년월일]"
+)
+
+
+class Fields(NamedTuple):
+    numbers: tuple[int, int, int]
+    orders: tuple[str, ...]  # what the numbers could be, such as ("dmy", "mdy")
+    short_year: bool = False
+
+
+def date_fields(text: str) -> Fields | None:
+    text = text.strip().lower()
+    if match := re.fullmatch(r"(\d{4})[-/ ]?q([1-4])|q([1-4])[-/ ]?(\d{4})", text):
+        return Fields((int(match[1] or match[4]), 3 * int(match[2] or match[3]) - 2, 1), ("ymd",))
+    if match := re.fullmatch(r"(\d{4})[- ]?w(\d\d?)(?:-?([1-7]))?", text):
+        try:
+            day = date.fromisocalendar(int(match[1]), int(match[2]), int(match[3] or 1))
+        except ValueError:
+            return None
+        return Fields((day.year, day.month, day.day), ("ymd",))
+    if match := re.fullmatch(
+        r"(\d{4})(\d\d)(\d\d)|(\d{4}) ?m(\d\d?)|(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d", text
+    ):
+        text = "-".join(filter(None, match.groups()))
+    words = [word for word in re.findall(r"[^\W\d_]+", text) if not FILLER.fullmatch(word)]
+    digits = re.findall(r"\d+", text)
+    if (
+        len(words) > 1
+        or (words and words[0] not in MONTHS)
+        or any(len(run) not in (1, 2, 4) for run in digits)
+    ):
+        return None
+    shape, numbers = "".join("Y" if len(run) == 4 else "n" for run in digits), [int(run) for run in digits]
+    orders: tuple[str, ...]
+    if words:
+        orders = {"Y": ("ymd",), "n": ("ymd",), "Yn": ("ymd",), "nY": ("dmy",), "nn": ("dmy", "ymd")}.get(
+            shape, ()
+        )
+        numbers = [*numbers[:1], MONTHS[words[0]], *numbers[1:], 1]
+    else:
+        year_last = ("dmy",) if "." in text else ("dmy", "mdy")  # nobody who writes dots puts the month first
+        shapes = {
+            "Ynn": ("ymd",),
+            "Yn": ("ymd",),
+            "nY": ("myd",),
+            "nnY": year_last,
+            "nnn": (*year_last, "ymd"),
+        }
+        orders = shapes.get(shape, ())
+        numbers.append(1)
+    if not orders:
+        return None
+    fields = Fields((numbers[0], numbers[1], numbers[2]), orders, "Y" not in shape)
+    return (
+        fields
+        if any(_date(fields, order) for order in (*orders, "mdy")[: 3 if not words else None])
+        else None
+    )
+
+
+def parse_dates(name: str, cells: list[str], day_first: bool | None, notes: list[str]) -> list[date | None]:
+    """Distinct cells as dates; None for one that is no date in the order that fits most of them."""
+    fields = [date_fields(cell) for cell in cells]
+    orders = ["dmy", "mdy", "ymd"] if day_first is None else ["dmy" if day_first else "mdy"]
+
+    def reading(order: str) -> list[date | None]:
+        def chosen(each: Fields) -> str:
+            dotted = each.orders == ("dmy",) and day_first is False
+            return order if order in each.orders else "mdy" if dotted and not named else each.orders[0]
+
+        named = any(re.search(r"[^\W\d]", cell) for cell in cells[:1])
+        return _one_century([each and _date(each, chosen(each)) for each in fields], fields)
+
+    readings: dict[str, list[date | None]] = {}
+    for order in orders if any(each and len(each.orders) > 1 for each in fields) else orders[:1]:
+        if (days := reading(order)) not in readings.values():
+            readings[order] = days
+    fewest = min(days.count(None) for days in readings.values())
+    choices = len(readings)
+    readings = {order: days for order, days in readings.items() if days.count(None) == fewest}
+    if len(readings) > 1 and not fewest:
+        steps = {
+            order: np.diff(np.unique([day.toordinal() for day in days if day]))
+            for order, days in readings.items()
+        }
+        even = [order for order, step in steps.items() if len(step) > 1 and step.max() <= 1.15 * step.min()]
+        if len(even) == 1:
+            readings = {even[0]: readings[even[0]]}
+        elif "ymd" in readings:  # days mistaken for two-digit years spread over decades
+            shortest = min(steps, key=lambda order: steps[order].sum())
+            readings = {
+                order: days for order, days in readings.items() if (order == "ymd") == (shortest == "ymd")
+            }
+        if len(readings) > 1:
+            cell = next(
+                cell for cell, *days in zip(cells, *readings.values(), strict=True) if len(set(days)) > 1
+            )
+            raise CorpusError(
+                f"column {name!r}: {cell!r} is ambiguous, and the file does not settle whether the day or "
+                "the month comes first; pass --day-first or --no-day-first"
+            )
+    order, days = next(iter(readings.items()))
+    if choices > 1:
+        leading = {"dmy": "day", "mdy": "month", "ymd": "year"}[order]
+        notes.append(f"dates have the {leading} first")
+    return days
+
+
+def _date(fields: Fields, order: str) -> date | None:
+    year, month, day = (fields.numbers[order.index(part)] for part in "ymd")
+    try:
+        return date(year + (0 if not fields.short_year else 2000 if year < 69 else 1900), month, day)
+    except ValueError:
+        return None
+
+
+def _one_century(days: list[date | None], fields: list[Fields | None]) -> list[date | None]:
+    """Two-digit years turn at 69, as in POSIX, unless they run through 68 and 69: those are the 1900s."""
+    years = {day.year for day, each in zip(days, fields, strict=True) if day and each and each.short_year}
+    if not {2068, 1969} <= years:
+        return days
+    turn = next((year for year in range(2068, 2000, -1) if year - 1 not in years), 2001)
+    return [day.replace(year=day.year - 100) if day and day.year >= turn else day for day in days]

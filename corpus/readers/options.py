@@ -1,0 +1,63 @@
+"""What a user can say about a source. Whatever is left unsaid is inferred."""
+
+import codecs
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+from corpus.frequency import canonical
+
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda given: (given,) if isinstance(given, str) else given)
+]
+
+
+class ReadOptions(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    time_column: str | None = None
+    id_columns: Names | None = Field(None, validation_alias=AliasChoices("id_columns", "id_column"))
+    value_columns: Names | None = Field(None, validation_alias=AliasChoices("value_columns", "value_column"))
+    ignore_columns: Names = ()
+    freq: str | None = None
+    aggregate: Literal["mean", "sum", "min", "max", "first", "last"] | None = None
+    max_gap: int | None = Field(None, ge=1)
+    sep: str | None = None
+    decimal: Literal[".", ","] | None = None
+    header: bool | None = None
+    date_format: str | None = None
+    day_first: bool | None = None
+    timezone: str | None = None
+    missing_values: Names = ()
+    encoding: str | None = None
+    join_files: bool | None = None
+
+    @field_validator("freq")
+    @classmethod
+    def current_alias(cls, freq: str | None) -> str | None:
+        return None if freq is None else canonical(freq)
+
+    @field_validator("sep")
+    @classmethod
+    def one_character(cls, sep: str | None) -> str | None:
+        sep = "\t" if sep in ("\\t", "tab") else sep
+        if sep is not None and len(sep.encode()) != 1:
+            raise ValueError("give one character, or `tab`")
+        return sep
+
+    @field_validator("timezone")
+    @classmethod
+    def known_zone(cls, name: str | None) -> str | None:
+        try:
+            return None if name is None else ZoneInfo(name).key
+        except (KeyError, OSError) as error:
+            raise ValueError(f"{name!r} is not a time zone; use a name such as Europe/Berlin") from error
+
+    @field_validator("encoding")
+    @classmethod
+    def known_encoding(cls, name: str | None) -> str | None:
+        try:
+            return None if name is None else codecs.lookup(name).name
+        except LookupError as error:
+            raise ValueError(f"{name!r} is not an encoding; use a name such as cp1252 or utf-16") from error
