@@ -1,0 +1,107 @@
+"""Score a model on datasets held out of training. Choose settings here, never on a benchmark.
+
+python -m benchmarks.validation MODEL DATA/train [--rollout median] [--by-task]
+"""
+
+import argparse
+import hashlib
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pipelines.evaluation.gift_eval import TERMS
+from pipelines.evaluation.reports import layout
+from pipelines.evaluation.scoring import Window, aggregate, score, window_at
+from pipelines.models import Model, add_model_arguments, forecast_settings, positive
+from pipelines.outputs import create
+
+# name: (short horizon, season). Datasets with a season of a day also get medium and long horizons.
+HELD_OUT = {
+    "ms_cloud_minutely": (48, 1440),
+    "la_loop_speed": (48, 288),
+    "vic_electricity": (48, 48),
+    "epex_de": (48, 24),
+    "valencia_air": (48, 24),
+    "smf_weather": (48, 24),
+    "melbourne_pedestrians": (48, 24),
+    "nn5_daily": (30, 1),
+    "sf_traffic_weekly": (8, 1),
+    "pbs_scripts": (12, 12),
+    "m1_quarterly": (8, 4),
+    "m1_yearly": (6, 1),
+}
+VALUE_COLUMNS = {"ms_cloud_minutely": ["Value"], "vic_electricity": ["Demand"]}
+WINDOWS = {"short": 192, "medium": 48, "long": 48}
+HISTORY = 4096
+
+
+def read_dataset(folder: Path, cache: Path) -> list[np.ndarray]:
+    """The dataset's series, parsed once for each state of its files."""
+    if not folder.is_dir():
+        raise SystemExit(f"error: no dataset at {folder}")
+    files = [(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in sorted(folder.resolve().rglob("*"))]
+    saved = cache / f"{folder.name}-{hashlib.sha256(repr(files).encode()).hexdigest()[:12]}.npz"
+    if not saved.exists():
+        from corpus.readers import read_series
+
+        options = {"value_columns": VALUE_COLUMNS[folder.name]} if folder.name in VALUE_COLUMNS else {}
+        series = [one.values for one in read_series(str(folder), **options)]
+        with create(str(saved), overwrite=True) as file:
+            np.savez(file, values=np.concatenate(series), ends=np.cumsum([len(values) for values in series]))
+    with np.load(saved) as arrays:
+        return np.split(arrays["values"], arrays["ends"][:-1])
+
+
+def draw_windows(series: list[np.ndarray], horizon: int, season: int, count: int) -> list[Window]:
+    """Series take turns; origins are seeded draws from each one's second half."""
+    rng, windows = np.random.default_rng(horizon), list[Window]()
+    series = [series[i] for i in rng.permutation(len(series)) if len(series[i]) >= 2 * horizon]
+    for turn in range(10 * count):
+        values = series[turn % len(series)]
+        origin = int(rng.integers(len(values) // 2, len(values) - horizon + 1))
+        first = max(origin - HISTORY, 0)
+        window = window_at(values[first:], origin - first, horizon, season)
+        if window.scale > 0 and np.isfinite(values[max(origin - horizon, 0) : origin + horizon]).mean() > 0.8:
+            windows.append(window)
+        if len(windows) == count:
+            break
+    return windows
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", type=Path, help="the folder that holds the held-out datasets")
+    parser.add_argument("--cache", type=Path, default=Path.home() / ".cache/kairos-pretrain/validation")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_model_arguments(parser)
+    add_data_arguments(parser)
+    parser.add_argument("--terms", nargs="+", choices=TERMS, default=list(TERMS))
+    parser.add_argument(
+        "--times", type=positive, default=1, help="this many times the windows, for less noise"
+    )
+    parser.add_argument("--by-task", action="store_true", help="also print every task")
+    args = parser.parse_args()
+    model, began, results = Model(args.model, forecast_settings(args)), time.process_time(), {}
+    for name, (short, season) in HELD_OUT.items():
+        series, predict = read_dataset(args.data / name, args.cache), partial(model.predict, season=season)
+        for term in args.terms:
+            if term == "short" or season >= 24:
+                horizon = short * TERMS[term]
+                windows = draw_windows(series, horizon, season, WINDOWS[term] * args.times)
+                results[name, term] = score(predict, windows, horizon, season)
+    groups = {f"{name}/{term}": [result] for (name, term), result in results.items() if args.by_task}
+    groups |= {term: [r for (_, t), r in results.items() if t == term] for term in args.terms}
+    groups["all"] = list(results.values())
+    print(layout(pd.DataFrame({name: aggregate(members) for name, members in groups.items()}).T))
+    print(f"MASE and CRPS relative to seasonal naive; {time.process_time() - began:.1f} CPU-seconds")
+    if seen := sorted({name for stage in model.lineage for name in stage.get("datasets", ())} & {*HELD_OUT}):
+        print(f"NOT HELD OUT: the model was trained on {', '.join(seen)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,165 @@
+"""`kairos evaluate`: score a model on GIFT-Eval, on TSLib, or by backtest on the user's own file."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple, TypeVar
+
+import fsspec
+
+from corpus.readers import ReadOptions, dataset_name, plan_source, read_series
+from pipelines import cluster
+from pipelines.errors import PipelineError
+from pipelines.evaluation import backtest, gift_eval, reports, tslib
+from pipelines.evaluation.benchmark import BenchmarkTask
+from pipelines.evaluation.runner import SavedResults, Task, run_tasks
+from pipelines.evaluation.scoring import Result
+from pipelines.models import (
+    BASELINE,
+    ForecastSettings,
+    Model,
+    add_model_arguments,
+    forecast_settings,
+    positive,
+)
+from pipelines.outputs import check_output, create, csv_bytes
+from pipelines.read_options import add_read_arguments, read_options
+from pipelines.terminal import say
+
+Chosen = TypeVar("Chosen", bound=BenchmarkTask)
+
+APPLIES_TO = {
+    "tasks": ("gift_eval", "tslib"),
+    "published": ("gift_eval",),
+    "stride": ("tslib",),
+    **dict.fromkeys(("horizon", "windows", "season", "compare", "save_history"), ("backtest",)),
+}
+
+
+class Plan(NamedTuple):
+    models: list[Model]
+    tasks: Sequence[Task]
+    report: Callable[[list[Any]], reports.Report]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    data = parser.add_argument_group("what to score it on").add_mutually_exclusive_group(required=True)
+    data.add_argument("--gift-eval", metavar="DIR", help="a GIFT-Eval download, whole or in part")
+    data.add_argument("--tslib", metavar="DIR", nargs="+", help="folders with TSLib's or GIFT-Eval's files")
+    data.add_argument("--backtest", metavar="FILE", help="your own series: a file, folder, glob or URL")
+    parser.add_argument("--out", metavar="FILE.csv", help="detailed scores; with it, a stopped run resumes")
+    parser.add_argument("--overwrite", action="store_true", help="replace existing outputs")
+    parser.add_argument("--name", help="the model's name in the results (default: its folder's)")
+    parser.add_argument("--workers", type=positive, help="run this many tasks at a time on Ray")
+    add = parser.add_argument_group("benchmarks").add_argument
+    add("--tasks", metavar="PATTERN", nargs="+", help="only tasks that match, such as 'ett1/*/short'")
+    add("--published", metavar="FILE.csv", help="other models' GIFT-Eval scores, to show beside this one's")
+    add("--stride", type=positive, help="TSLib: points between forecast origins (default: 1)")
+    add = parser.add_argument_group("backtest").add_argument
+    add("--horizon", type=positive, help="points to forecast at a time")
+    add("--windows", type=positive, help="forecasts per series, end to end at its end (default: 3)")
+    add("--season", type=positive, help="the baseline's period in points (default: by frequency)")
+    add("--compare", metavar="MODEL", help="a second model, such as the one that was fine-tuned from")
+    add("--save-history", metavar="FILE.parquet", help="write the points before the windows, to fine-tune on")
+    add_read_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    kind = next(name for name in PLANS if getattr(args, name) is not None)
+    check_options(args, kind)
+    plan = PLANS[kind](args, Model(args.model, forecast_settings(args)))
+    on_ray = args.workers is not None or not cluster.is_private()
+    with cluster.connect() if on_ray else nullcontext():
+        out, history = (
+            cluster.shared_output(p) if p and on_ray else p for p in (args.out, args.save_history)
+        )
+        saved = SavedResults(f"{out}.details/tasks", plan.models) if out else None
+        # A finished evaluation can be run again, to see its summary; it then finds its own output.
+        if saved and not all(map(saved.get, plan.tasks)):
+            check_output(out, (".csv",), args.overwrite)
+        report = plan.report(run_tasks(plan.tasks, plan.models, saved, on_ray, args.workers))
+    if out:
+        write_report(report, out, args.overwrite)
+    if history:
+        with create(history, args.overwrite) as file:
+            points = args.horizon * (args.windows or backtest.WINDOWS)
+            backtest.save_history(read_series(args.backtest, **read_options(args)), points, file)
+        say(f"wrote {history}: each series without its last {points} points")
+    print(report.text, end="")
+
+
+def check_options(args: argparse.Namespace, kind: str) -> None:
+    def flag(name: str) -> str:
+        return "--" + name.replace("_", "-")
+
+    for option, kinds in APPLIES_TO.items():
+        if getattr(args, option) is not None and kind not in kinds:
+            raise PipelineError(f"{flag(option)} goes with {' or '.join(map(flag, kinds))}, not {flag(kind)}")
+    if kind != "backtest" and read_options(args):
+        raise PipelineError(f"options for reading a file go with --backtest, not {flag(kind)}")
+    if kind == "backtest" and args.horizon is None:
+        raise PipelineError("--backtest needs --horizon, the number of points to forecast at a time")
+    if args.out:
+        check_output(args.out, (".csv",), overwrite=True, source=args.backtest or args.published)
+    if args.save_history:
+        check_output(args.save_history, (".parquet",), args.overwrite, source=args.backtest)
+
+
+def write_report(report: reports.Report, out: str, overwrite: bool) -> None:
+    content, (filesystem, path) = csv_bytes(report.table), fsspec.url_to_fs(out)
+    if not filesystem.exists(path) or filesystem.cat_file(path) != content:
+        with create(out, overwrite) as file:
+            file.write(content)
+    with create(f"{out}.details/summary.txt", overwrite=True) as file:
+        file.write(report.text.encode())
+    say(f"wrote {out}")
+
+
+def choose(tasks: list[Chosen], patterns: list[str] | None) -> list[Chosen]:
+    for pattern in patterns or ():
+        if not any(fnmatchcase(task.name, pattern) for task in tasks):
+            raise PipelineError(f"no task matches {pattern!r}: they have names like {tasks[0].name}")
+    return [task for task in tasks if any(fnmatchcase(task.name, pattern) for pattern in patterns or ["*"])]
+
+
+def by_task(tasks: list[Chosen], results: list[Any]) -> dict[Chosen, Result]:
+    return {task: Result(*result) for task, result in zip(tasks, results, strict=True)}
+
+
+def plan_gift_eval(args: argparse.Namespace, model: Model) -> Plan:
+    tasks, name = choose(gift_eval.find_tasks(args.gift_eval), args.tasks), args.name or model.name
+    published = gift_eval.read_published(args.published) if args.published else None
+    return Plan(
+        [model], tasks, lambda done: reports.gift_eval_report(model, name, by_task(tasks, done), published)
+    )
+
+
+def plan_tslib(args: argparse.Namespace, model: Model) -> Plan:
+    tasks, name = choose(tslib.find_tasks(args.tslib, args.stride or 1), args.tasks), args.name or model.name
+    return Plan([model], tasks, lambda done: reports.tslib_report(model, name, by_task(tasks, done)))
+
+
+def plan_backtest(args: argparse.Namespace, model: Model) -> Plan:
+    models = [model, *([Model(args.compare, model.settings)] if args.compare else [])]
+    models = [*(one for one in models if one.forecaster), Model(BASELINE, ForecastSettings())]
+    names = [args.name if one is model and args.name else one.name for one in models]
+    if len(set(names)) < len(names):
+        names[0] += " (first)"
+    dataset = dataset_name(args.backtest)
+    for name, one in zip(names, models, strict=True):
+        if any(dataset in stage.get("datasets", ()) for stage in one.lineage):
+            say(
+                f"warning: {name} was trained on a dataset named {dataset!r}. If that was this file, it has "
+                "seen the points it is scored on: fine-tune on the output of --save-history instead"
+            )
+    source = plan_source(args.backtest, ReadOptions(**read_options(args)))
+    if source.failures:
+        raise source.failures[0]
+    windows = args.windows or backtest.WINDOWS
+    tasks = [backtest.BacktestTask(piece, args.horizon, windows, args.season) for piece in source.pieces]
+    return Plan(models, tasks, lambda done: reports.backtest_report(models, names, tasks[0], done))
+
+
+PLANS = {"gift_eval": plan_gift_eval, "tslib": plan_tslib, "backtest": plan_backtest}

@@ -1,0 +1,1 @@
+"""Scoring a model: GIFT-Eval, the TSLib protocol, and backtests on the user's own series."""

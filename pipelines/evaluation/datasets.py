@@ -1,0 +1,90 @@
+"""GIFT-Eval's datasets, and how to find and read them in a download."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipelines.errors import PipelineError
+
+
+class Dataset(NamedTuple):
+    domain: str
+    variates: int
+    frequencies: str  # a star marks a frequency that also has medium and long tasks
+    folder: str = ""  # its name in the official download, where that differs
+
+
+DATASETS = {
+    "bitbrains_fast_storage": Dataset("Web/CloudOps", 2, "5T* H"),
+    "bitbrains_rnd": Dataset("Web/CloudOps", 2, "5T* H"),
+    "bizitobs_application": Dataset("Web/CloudOps", 2, "10S*"),
+    "bizitobs_l2c": Dataset("Web/CloudOps", 7, "5T* H*"),
+    "bizitobs_service": Dataset("Web/CloudOps", 2, "10S*"),
+    "car_parts": Dataset("Sales", 1, "M", "car_parts_with_missing"),
+    "covid_deaths": Dataset("Healthcare", 1, "D"),
+    "electricity": Dataset("Energy", 1, "15T* H* D W"),
+    "ett1": Dataset("Energy", 7, "15T* H* D W"),
+    "ett2": Dataset("Energy", 7, "15T* H* D W"),
+    "hierarchical_sales": Dataset("Sales", 1, "D W"),
+    "hospital": Dataset("Healthcare", 1, "M"),
+    "jena_weather": Dataset("Nature", 21, "10T* H* D"),
+    "kdd_cup_2018": Dataset("Nature", 1, "H* D", "kdd_cup_2018_with_missing"),
+    "loop_seattle": Dataset("Transport", 1, "5T* H* D", "LOOP_SEATTLE"),
+    "m4_daily": Dataset("Econ/Fin", 1, "D"),
+    "m4_hourly": Dataset("Econ/Fin", 1, "H"),
+    "m4_monthly": Dataset("Econ/Fin", 1, "M"),
+    "m4_quarterly": Dataset("Econ/Fin", 1, "Q"),
+    "m4_weekly": Dataset("Econ/Fin", 1, "W"),
+    "m4_yearly": Dataset("Econ/Fin", 1, "A"),
+    "m_dense": Dataset("Transport", 1, "H* D", "M_DENSE"),
+    "restaurant": Dataset("Sales", 1, "D"),
+    "saugeen": Dataset("Nature", 1, "D W M", "saugeenday"),
+    "solar": Dataset("Energy", 1, "10T* H* D W"),
+    "sz_taxi": Dataset("Transport", 1, "15T* H", "SZ_TAXI"),
+    "temperature_rain": Dataset("Nature", 1, "D", "temperature_rain_with_missing"),
+    "us_births": Dataset("Healthcare", 1, "D W M"),
+}
+
+
+def find_files(root: str, name: str, frequency: str) -> tuple[str, ...]:
+    """A dataset's files under `root`, as `save_to_disk` Arrow or as Parquet; none if it is absent."""
+    filesystem, path = fsspec.url_to_fs(root)
+    dataset = DATASETS[name]
+    names = [name, dataset.folder] if dataset.folder else [name]
+    folders = [f"{path}/{folder}/{frequency}" for folder in names]
+    if len(dataset.frequencies.split()) == 1:
+        folders += [f"{path}/{folder}" for folder in names]
+    for folder in filter(filesystem.isdir, folders):
+        files = sorted(filesystem.ls(folder, detail=False))
+        arrow = [f for f in files if f.endswith(".arrow") and f.rpartition("/")[2].startswith("data-")]
+        # Shards are named data-00000-of-00003.arrow; without one, the task would silently be another task.
+        if arrow and "-of-" in (last := arrow[-1].rpartition("/")[2]):
+            expected = int(last.removesuffix(".arrow").rpartition("-")[2])
+            if len(arrow) != expected:
+                raise PipelineError(f"{folder} holds {len(arrow)} of its {expected} files: download it again")
+        if found := arrow or [f for f in files if f.endswith(".parquet")]:
+            return tuple(map(filesystem.unstrip_protocol, found))
+    return ()
+
+
+def read_targets(files: Sequence[str]) -> Iterator[np.ndarray]:
+    """Every variate of every row, as stored."""
+    for path in files:
+        try:
+            with fsspec.open(path) as file:
+                table = (
+                    pa.ipc.open_stream(file).read_all() if path.endswith(".arrow") else pq.read_table(file)
+                )
+            target = table["target"]
+        except (pa.ArrowException, OSError, KeyError) as error:
+            raise PipelineError(f"cannot read the benchmark file {path}: {error}") from error
+        for rows in target.chunks:
+            if pa.types.is_nested(rows.type.value_type):
+                rows = rows.flatten()
+            values = rows.flatten().to_numpy(zero_copy_only=False)
+            if len(rows):
+                yield from np.split(values, np.cumsum(rows.value_lengths().to_numpy())[:-1])

@@ -1,0 +1,86 @@
+"""Each evaluation's results as a table for the CSV and a summary for people."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from pipelines.evaluation import backtest, gift_eval, tslib
+from pipelines.evaluation.benchmark import leak_verdict
+from pipelines.evaluation.scoring import Result, aggregate
+from pipelines.models import Model
+from pipelines.outputs import some
+
+FORMATS = {"tasks": "{:.0f}", "coverage": "{:.1%}"}
+
+
+class Report(NamedTuple):
+    table: pd.DataFrame
+    sections: list[str]
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(self.sections) + "\n"
+
+
+def layout(table: pd.DataFrame) -> str:
+    cells = table.map("{:.3f}".format).assign(
+        **{name: table[name].map(form.format) for name, form in FORMATS.items() if name in table}
+    )
+    cells = cells.rename(columns={"coverage": "80% band"})
+    return cells.rename_axis(index=None, columns=table.index.name).to_string()
+
+
+def heading(model: Model, name: str) -> str:
+    changed = model.settings.model_dump(exclude_defaults=True) if model.forecaster else {}
+    return name + "".join(f" ({key}={value})" for key, value in changed.items())
+
+
+def gift_eval_report(
+    model: Model, name: str, results: dict[gift_eval.GiftTask, Result], published: pd.DataFrame | None
+) -> Report:
+    overall = aggregate(list(results.values()))
+    sections = [
+        f"{heading(model, name)} on GIFT-Eval, {len(results)} of {len(gift_eval.TASKS)} tasks\n"
+        f"normalised MASE {overall['MASE']:.3f}, CRPS {overall['CRPS']:.3f} (seasonal naive is 1; "
+        f"lower is better); the 80% band covers {overall['coverage']:.1%}\n"
+        f"leaks: {leak_verdict(model, list(results))}",
+        *(layout(gift_eval.breakdown(results, by)) for by in ("term", "domain", "frequency")),
+    ]
+    if published is not None:
+        table, incomplete = gift_eval.beside_published(name, results, published)
+        left_out = f"\nleft out for lack of a task: {some(incomplete)}" if incomplete else ""
+        sections.append(f"Published models, on the same {len(results)} tasks\n{layout(table)}{left_out}")
+    return Report(gift_eval.leaderboard_table(name, results), sections)
+
+
+def tslib_report(model: Model, name: str, results: dict[tslib.TslibTask, Result]) -> Report:
+    table, stride = tslib.result_table(name, results), next(iter(results)).stride
+    origins = "every origin" if stride == 1 else f"one origin in {stride} (published figures use them all)"
+    summary = (
+        f"{heading(model, name)} on TSLib, {len(results)} of {tslib.TASK_COUNT} tasks, {origins}\n"
+        f"leaks: {leak_verdict(model, list(results))}"
+    )
+    return Report(table, [summary, layout(tslib.summary_table(table))])
+
+
+def backtest_report(
+    models: Sequence[Model], names: Sequence[str], task: backtest.BacktestTask, results: list[dict[str, Any]]
+) -> Report:
+    """`models` ends with the baseline."""
+    rows, skipped = backtest.merge(results, task.horizon)
+    count, seasons = len(rows) // len(models), ", ".join(map(str, sorted(set(rows.season))))
+    pairs = [(0, 1)] * (len(models) > 2) + [(index, len(models) - 1) for index in range(len(models) - 1)]
+    lines = [
+        f"{names[a]} has a lower CRPS than {names[b]} on {backtest.wins(rows, a, b):,} of {count:,} series"
+        for a, b in pairs
+    ]
+    if skipped:
+        lines.append(f"not scored, for want of observed values before or in the windows: {some(skipped)}")
+    sections = [
+        f"Backtest of {count:,} series: the last {task.windows} x {task.horizon} points, season {seasons}",
+        layout(backtest.summary_table(rows, names)),
+        *(["\n".join(lines)] if lines else []),
+    ]
+    columns = ["item_id", "model", "season", "windows", *backtest.METRICS]
+    return Report(rows.assign(model=[names[index] for index in rows.model])[columns], sections)

@@ -1,0 +1,99 @@
+"""Runs evaluation tasks here or on Ray, and keeps each result so that a rerun skips it."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any, Protocol
+
+import fsspec
+
+from pipelines.errors import PipelineError
+from pipelines.models import ForecastSettings, Model
+from pipelines.outputs import create
+from pipelines.terminal import progress, say
+
+FORMAT_VERSION = 1
+
+
+class Task(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def identity(self) -> str:
+        """Everything but the models that the result depends on, the data's content included."""
+
+    def run(self, models: Sequence[Model]) -> Any:
+        """The result, as JSON values."""
+
+
+class SavedResults:
+    """One JSON file per finished task, named by a hash of the models, their settings and the task."""
+
+    def __init__(self, folder: str, models: Sequence[Model]) -> None:
+        self._folder, self._models = folder, [model.identity for model in models]
+
+    def _path(self, task: Task) -> str:
+        key = json.dumps([FORMAT_VERSION, self._models, task.identity])
+        return f"{self._folder}/{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+
+    def get(self, task: Task) -> Any:
+        try:
+            with fsspec.open(self._path(task)) as file:
+                return json.load(file)["result"]
+        except (FileNotFoundError, ValueError, KeyError):
+            return None
+
+    def put(self, task: Task, result: Any) -> None:
+        record = {"format_version": FORMAT_VERSION, "task": task.name, "result": result}
+        with create(self._path(task), overwrite=True) as file:
+            file.write(json.dumps(record).encode())
+
+
+@lru_cache(maxsize=2)
+def load_on_worker(source: str, settings: ForecastSettings, identity: str) -> Model:
+    model = Model(source, settings)
+    if model.identity != identity:
+        raise PipelineError(f"a worker sees another model at {source}: keep it unchanged, on shared storage")
+    return model
+
+
+def run_on_worker(models: list[tuple[str, ForecastSettings, str]], item: tuple[int, Task]) -> tuple[int, str]:
+    index, task = item
+    return index, json.dumps(task.run([load_on_worker(*model) for model in models]))
+
+
+def finish_tasks(
+    tasks: dict[int, Task], models: Sequence[Model], on_ray: bool, workers: int | None
+) -> Iterator[tuple[int, str]]:
+    if on_ray and tasks:
+        from pipelines import cluster
+
+        run = partial(run_on_worker, [(model.source, model.settings, model.identity) for model in models])
+        with cluster.connect():
+            yield from cluster.map_tasks(run, list(tasks.items()), workers)
+    else:
+        yield from ((index, json.dumps(task.run(models))) for index, task in tasks.items())
+
+
+def run_tasks(
+    tasks: Sequence[Task],
+    models: Sequence[Model],
+    saved: SavedResults | None = None,
+    on_ray: bool = False,
+    workers: int | None = None,
+) -> list[Any]:
+    """Every task's result, in the tasks' order."""
+    results = [saved.get(task) if saved else None for task in tasks]
+    pending = {index: task for index, task in enumerate(tasks) if results[index] is None}
+    if finished := len(tasks) - len(pending):
+        say(f"reusing {finished} of {len(tasks)} results from an earlier run")
+    with progress("evaluating", len(tasks)) as bar:
+        bar.update(finished)
+        for index, text in finish_tasks(pending, models, on_ray, workers):
+            results[index] = json.loads(text)
+            if saved:
+                saved.put(tasks[index], results[index])
+            bar.advance(note=tasks[index].name)
+    return results

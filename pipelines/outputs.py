@@ -1,0 +1,63 @@
+"""Result files that appear whole or not at all, and never replace another file unasked."""
+
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import BinaryIO
+
+import fsspec
+import pandas as pd
+
+from pipelines.errors import PipelineError
+
+FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@]|[\t\r]")  # a signed number is no formula
+
+
+def check_output(path: str, suffixes: tuple[str, ...], overwrite: bool, source: str | None = None) -> None:
+    """Refuse, before any work is done, an output that cannot or must not be written."""
+    filesystem, target = fsspec.url_to_fs(path)
+    if not target.lower().endswith(suffixes):
+        raise PipelineError(f"{path} must end in {' or '.join(suffixes)}")
+    if not filesystem.exists(target):
+        return
+    if source is not None and fsspec.url_to_fs(source)[1] == target:
+        raise PipelineError(f"{path} is the input: choose another name for the output")
+    if not filesystem.isfile(target):
+        raise PipelineError(f"{path} exists and is not a file")
+    if not overwrite:
+        raise PipelineError(f"{path} already exists: choose another name, or pass --overwrite")
+
+
+@contextmanager
+def create(path: str, overwrite: bool = False) -> Iterator[BinaryIO]:
+    """Write beside `path` and move into place at the end, so that a failure leaves it as it was."""
+    filesystem, target = fsspec.url_to_fs(path)
+    folder = target.rpartition("/")[0]
+    partial = f"{folder}/.{uuid.uuid4().hex}.partial"
+    filesystem.makedirs(folder, exist_ok=True)
+    try:
+        with filesystem.open(partial, "wb") as file:
+            yield file
+        if not overwrite and filesystem.exists(target):
+            raise PipelineError(f"{path} already exists: choose another name, or pass --overwrite")
+        filesystem.mv(partial, target)
+    finally:
+        if filesystem.exists(partial):
+            filesystem.rm_file(partial)
+
+
+def as_text(cell: str) -> str:
+    """An apostrophe goes before text that a spreadsheet would run as a formula."""
+    return f"'{cell}" if FORMULA.match(cell) else cell
+
+
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    safe = table.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
+    return safe.to_csv(index=False, lineterminator="\n").encode()
+
+
+def some(names: Sequence[str], shown: int = 5) -> str:
+    """The first few names, for a message."""
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(map(repr, names[:shown])) + more
