@@ -1,6 +1,7 @@
 """A model as a folder of `config.json` and `model.safetensors`, here or on the Hugging Face Hub."""
 
 import json
+import os
 import re
 import tempfile
 from typing import Any
@@ -61,12 +62,12 @@ def _locate(source: str) -> str:
     if source.startswith(HUB):
         return _download(source.removeprefix(HUB))
     for folder in (source, f"{source}/model"):
-        if storage.exists(f"{folder}/{CONFIG}"):
+        if CONFIG in storage.names_in(folder):
             return folder
-    if storage.exists(f"{source}/run.json"):
+    if "run.json" in storage.names_in(source):
         raise KairosError(f"the run {source} has not finished: repeat its `kairos pretrain` command")
     # A mistyped path under an existing folder is not sent to the Hub.
-    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not storage.exists(source.split("/")[0]):
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not os.path.exists(source.split("/")[0]):
         return _download(source)
     raise KairosError(f"no model at {source}: give a finished run, a folder with {CONFIG}, or a Hub id")
 
@@ -81,6 +82,6 @@ def _download(repository: str) -> str:
             f"no model at {repository}: it is not a folder here, and the Hugging Face Hub "
             f"did not give it ({type(error).__name__})"
         ) from error
-    if not storage.exists(f"{folder}/{CONFIG}"):
+    if CONFIG not in storage.names_in(folder):
         raise KairosError(f"the Hub repository {repository} has no {CONFIG}")
     return folder

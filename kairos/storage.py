@@ -4,8 +4,10 @@ import hashlib
 import json
 import os
 import secrets
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import fsspec
 import safetensors.torch
@@ -15,35 +17,71 @@ from torch import Tensor
 
 from kairos.errors import KairosError
 
+T = TypeVar("T")
+PATIENCE = 180.0  # seconds for which a store that has answered before is tried again
+_answered: set[str] = set()
+
+
+class Damaged(KairosError):
+    """A file is there, but is not what was written."""
+
+
+def _patiently(url: str, action: Callable[[fsspec.AbstractFileSystem, str], T]) -> T:
+    filesystem, path = fsspec.url_to_fs(url)
+    if isinstance(filesystem, LocalFileSystem):
+        return action(filesystem, path)
+    store, started = path.split("/")[0], time.monotonic()
+    while True:
+        try:
+            filesystem.invalidate_cache()
+            result = action(filesystem, path)
+        except (FileNotFoundError, PermissionError):
+            raise
+        except Exception as error:  # each client library has its own error types
+            if store not in _answered or time.monotonic() - started > PATIENCE:
+                raise KairosError(f"cannot reach {url}: {error}") from error
+            time.sleep(1)
+        else:
+            _answered.add(store)
+            return result
+
 
 def read_bytes(url: str) -> bytes:
-    filesystem, path = fsspec.url_to_fs(url)
-    return filesystem.cat_file(path)
-
-
-def exists(url: str) -> bool:
-    filesystem, path = fsspec.url_to_fs(url)
-    filesystem.invalidate_cache()
-    return filesystem.exists(path)
+    return _patiently(url, lambda filesystem, path: filesystem.cat_file(path))
 
 
 def names_in(url: str) -> list[str]:
-    filesystem, path = fsspec.url_to_fs(url)
-    return (
-        sorted(name.rsplit("/", 1)[-1] for name in filesystem.ls(path, detail=False)) if exists(url) else []
-    )
+    """Nothing for what is not a folder."""
+
+    def listing(filesystem: fsspec.AbstractFileSystem, path: str) -> list[str]:
+        try:
+            return [name for name in filesystem.ls(path, detail=False) if name.rstrip("/") != path]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    return sorted(name.rstrip("/").rpartition("/")[2] for name in _patiently(url, listing))
 
 
 def remove(url: str) -> None:
+    _patiently(url, lambda filesystem, path: filesystem.rm_file(path))
+
+
+def write_in_place(url: str, data: bytes) -> None:
+    """Keeps a local file's identity, for a reader that follows it as it grows."""
     filesystem, path = fsspec.url_to_fs(url)
-    filesystem.rm_file(path)
+    if not isinstance(filesystem, LocalFileSystem) or not filesystem.exists(path):
+        write_bytes(url, data)
+        return
+    with open(path, "r+b") as file:
+        file.write(data)
+        file.truncate()
 
 
 def write_bytes(url: str, data: bytes) -> None:
     """Readers see the old content or the new, never a part, even after a crash or a full disk."""
     filesystem, path = fsspec.url_to_fs(url)
     if not isinstance(filesystem, LocalFileSystem):
-        filesystem.pipe_file(path, data)
+        _patiently(url, lambda filesystem, path: filesystem.pipe_file(path, data))
         return
     partial = Path(f"{path}.{secrets.token_hex(4)}.partial")
     try:
@@ -81,8 +119,8 @@ def read_tensors(url: str) -> dict[str, Tensor]:
     try:
         tensors = safetensors.torch.load(data)
     except safetensors.SafetensorError as error:
-        raise KairosError(f"{url} is damaged: {error}") from error
+        raise Damaged(f"{url} is damaged: {error}") from error
     header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
     if header.get("__metadata__", {}).get("sha256") != digest(tensors):
-        raise KairosError(f"{url} is damaged: its content does not match its checksum")
+        raise Damaged(f"{url} is damaged: its content does not match its checksum")
     return tensors

@@ -1,0 +1,98 @@
+"""The training loop. Calling it again on the same run continues from the last whole checkpoint."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch.distributed as dist
+
+from kairos.errors import KairosError
+from kairos.model import KairosModel
+from kairos.model_files import save_model
+from kairos.training.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
+from kairos.training.metrics_log import Meter, MetricsLog, Row
+from kairos.training.settings import TrainSettings
+from kairos.training.step import Batch, Trainer
+
+GIVE_UP_AFTER = 50  # skipped steps in a row
+WRITE_METRICS_EVERY = 30  # seconds
+
+
+def train(
+    model: KairosModel,
+    settings: TrainSettings,
+    run: str,
+    batches_from: Callable[[int], Iterator[Batch]],
+    validation: Sequence[Batch] | None = None,
+    provenance: dict[str, Any] | None = None,
+    report: Callable[[Row | str], None] = lambda event: None,
+) -> None:
+    """Train to `settings.steps` and write `run`/model. Every rank calls it, and the first one writes.
+
+    `batches_from(step)` gives this rank's slices from that step on. `report` gets metrics and messages.
+    """
+    leader = not dist.is_initialized() or dist.get_rank() == 0
+    report = report if leader else lambda event: None
+    trainer, done, log = Trainer(model, settings), 0, MetricsLog(run, [])
+    if checkpoint := latest_checkpoint(run, report):
+        trainer.restore(checkpoint.tensors)
+        done, log.rows = checkpoint.step, checkpoint.rows
+        report(f"continuing from step {done:,}")
+    del checkpoint
+
+    def save_as(name: str) -> None:
+        if leader:
+            save_model(model, {**(provenance or {}), "step": done}, f"{run}/{name}")
+
+    def due(every: int) -> bool:
+        return done % every == 0 or done == settings.steps
+
+    batches, meter, written = batches_from(done), Meter(model.config), time.monotonic()
+    while done < settings.steps:
+        asked = time.perf_counter()
+        batch = next(batches)
+        waited = time.perf_counter() - asked
+        meter.add(trainer.step(done, batch), batch.sources, waited)
+        done += 1
+        if not (due(settings.log_every) or due(settings.validate_every) or due(settings.checkpoint_every)):
+            continue
+
+        rate = settings.learning_rate * settings.rate_factor(done - 1)
+        row = {
+            "step": done,
+            "time": time.time(),
+            "learning_rate": rate,
+            **meter.row(),
+            "validation_loss": None,
+        }
+        _give_up_if_failing([*log.rows[-GIVE_UP_AFTER:], row], settings.steps)
+        if validation is not None and due(settings.validate_every):
+            loss = trainer.validate(validation)
+            row["validation_loss"] = loss if math.isfinite(loss) else None
+            if loss < min((r["validation_loss"] or math.inf for r in log.rows), default=math.inf):
+                save_as("best")
+        log.rows.append(row)
+        if leader and due(settings.checkpoint_every):
+            save_checkpoint(run, Checkpoint(done, trainer.state(), log.rows), settings.keep_checkpoints)
+        if leader and (due(settings.checkpoint_every) or time.monotonic() - written > WRITE_METRICS_EVERY):
+            log.write()
+            written = time.monotonic()
+        report(row)
+        meter.restart()
+    if leader:
+        log.write()
+    save_as("model")
+
+
+def _give_up_if_failing(rows: list[Row], steps: int) -> None:
+    failed = 0
+    for row in reversed(rows):
+        if row["loss"] is not None:
+            break
+        failed += row["steps"]
+    if failed >= min(GIVE_UP_AFTER, steps):
+        raise KairosError(
+            f"the {failed} steps up to step {rows[-1]['step']:,} all had a non-finite gradient: "
+            "start a new run with a lower learning_rate, or without bf16"
+        )

@@ -1,0 +1,39 @@
+"""How much memory training takes, and so how many windows fit in one pass."""
+
+import torch
+from torch import Tensor
+
+from kairos.model import KairosModel
+
+CPU_ACTIVATIONS = 2**30  # bytes; larger passes are no faster on a CPU
+
+
+def state_bytes(model: KairosModel) -> int:
+    """Weights, gradients and two optimiser moments."""
+    return 4 * sum(parameter.nbytes for parameter in model.parameters())
+
+
+def bytes_per_window(model: KairosModel) -> int:
+    """What the backward pass keeps for one full window with every expert chosen, by counting it."""
+
+    def saved(windows: int) -> int:
+        sizes = {}
+
+        def note(tensor: Tensor) -> Tensor:
+            sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor.detach()
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            model(model.forecast_tokens.new_ones(windows, model.config.context), static=True)
+        return sum(sizes.values())
+
+    return saved(2) - saved(1)
+
+
+def windows_that_fit(model: KairosModel) -> int:
+    """From the device's whole memory, not what is free now, so that a rerun splits its batch the same way."""
+    device = model.forecast_tokens.device
+    room = CPU_ACTIVATIONS
+    if device.type == "cuda":
+        room = (torch.cuda.get_device_properties(device).total_memory - state_bytes(model)) // 2
+    return max(1, room // bytes_per_window(model))

@@ -1,0 +1,82 @@
+"""AdamW with the paper's separate DRoPE rate, and Muon for the hidden matrices as an option."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import AdamW, Optimizer
+
+from kairos.model import KairosModel
+from kairos.training.settings import TrainSettings
+
+MOMENTUM = 0.9
+
+
+def orthogonalise(x: Tensor) -> Tensor:
+    """Bring the singular values of [matrices, rows, columns] near 1, with rows <= columns.
+
+    Five quintic Newton-Schulz steps, with the coefficients of Jordan et al.'s Muon.
+    """
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
+    return x
+
+
+class Muon(Optimizer):
+    """Nesterov momentum, orthogonalised and scaled to AdamW's typical size so that they share a rate.
+
+    Matrices of one shape are processed together, which is what makes it cheap for small models.
+    """
+
+    found_inf: Tensor  # 1 skips the step, as in the fused AdamW
+
+    def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float) -> None:
+        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        keep = 1 - self.found_inf
+        by_shape = defaultdict(list)
+        for matrix in group["params"]:
+            momentum = self.state[matrix].setdefault("momentum", torch.zeros_like(matrix))
+            gradient = matrix.grad.nan_to_num_(0.0, 0.0, 0.0)
+            momentum.lerp_(gradient, keep * (1 - MOMENTUM))
+            pair = (matrix, gradient.lerp(momentum, MOMENTUM))
+            wide = pair if matrix.shape[0] <= matrix.shape[1] else (pair[0].T, pair[1].T)
+            by_shape[wide[0].shape].append(wide)
+        for (_, columns), pairs in by_shape.items():
+            matrices, directions = zip(*pairs, strict=True)
+            updates = orthogonalise(torch.stack(directions)) * (0.2 * columns**0.5)
+            for matrix, update in zip(matrices, updates, strict=True):
+                matrix.addcmul_(update.add_(matrix, alpha=group["weight_decay"]), keep, value=-group["lr"])
+
+
+def make_optimizers(model: KairosModel, settings: TrainSettings) -> list[Optimizer]:
+    roles: dict[str, list[Tensor]] = defaultdict(list)
+    for name, parameter in model.named_parameters():
+        if name.startswith("drope."):
+            roles["drope"].append(parameter)
+        elif parameter.ndim == 1 or name.startswith(("forecast_tokens", "tokenizer.router")):
+            roles["plain"].append(parameter)
+        elif settings.optimizer == "muon" and not name.startswith(("head.output", "head.skip")):
+            roles["muon"].append(parameter)
+        else:
+            roles["matrices"].append(parameter)
+    rate, decay = settings.learning_rate, settings.weight_decay
+    groups = [
+        {"params": roles["matrices"], "lr": rate, "weight_decay": decay},
+        {"params": roles["plain"], "lr": rate, "weight_decay": 0.0},
+        {"params": roles["drope"], "lr": settings.drope_learning_rate, "weight_decay": 0.0},
+    ]
+    optimizers: list[Optimizer] = [AdamW(groups, betas=(0.9, 0.98), fused=True)]
+    if roles["muon"]:
+        optimizers.append(Muon(roles["muon"], rate, decay))
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            group["full_lr"] = group["lr"]
+    return optimizers

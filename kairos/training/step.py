@@ -1,0 +1,156 @@
+"""One optimiser step over all ranks. On a GPU, nothing in it waits for the device."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from kairos.loss import window_loss
+from kairos.model import KairosModel
+from kairos.scaling import Scale
+from kairos.training.memory import windows_that_fit
+from kairos.training.optimizers import make_optimizers
+from kairos.training.settings import TrainSettings
+
+
+class Batch(Protocol):
+    """One rank's slice of a step's windows. NaN is missing."""
+
+    @property
+    def history(self) -> np.ndarray: ...  # [windows, context]
+    @property
+    def target(self) -> np.ndarray: ...  # [windows, horizon]
+    @property
+    def sources(self) -> dict[str, int]: ...  # how many came from each stratum
+
+
+class StepResult(NamedTuple):
+    """Of the whole global batch, still on the device."""
+
+    loss: Tensor  # 0 for a skipped step
+    gradient_norm: Tensor
+    skipped: Tensor  # 1 if the gradient was not finite and nothing changed
+    tokens_per_series: Tensor
+    loads: Tensor  # [experts] shares
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def sum_over_ranks(tensor: Tensor) -> Tensor:
+    if world_size() > 1:
+        dist.all_reduce(tensor)
+    return tensor
+
+
+class Objective(nn.Module):
+    """The summed loss of some windows, then [loss, tokens, each expert's load] without gradient."""
+
+    def __init__(self, model: KairosModel, static: bool, bf16: bool) -> None:
+        super().__init__()
+        self.model, self.static, self.bf16 = model, static, bf16
+
+    def forward(self, history: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        scale = Scale.of(history)
+        with torch.autocast(history.device.type, torch.bfloat16, enabled=self.bf16):
+            quantiles, load, tokens = self.model(scale.standardise(history), target.shape[1], self.static)
+        loss = window_loss(quantiles, target, scale).sum()
+        return loss, torch.cat([torch.stack([loss.detach(), tokens.float()]), load])
+
+
+class Trainer:
+    def __init__(self, model: KairosModel, settings: TrainSettings) -> None:
+        self.model, self.settings = model, settings
+        self.device = model.forecast_tokens.device
+        self.optimizers = make_optimizers(model, settings)
+        self.micro_batch_size = settings.micro_batch_size or windows_that_fit(model)
+        if self.device.type == "cuda":
+            torch.set_float32_matmul_precision("highest" if settings.precision == "fp32" else "high")
+        # Packing tokens needs their count on the host. A GPU does better with masks than with that wait.
+        static = self.device.type == "cuda" or settings.compile
+        self.objective = Objective(model, static, settings.precision == "bf16")
+        self._parameters = list(model.parameters())
+        self._parallel: nn.Module = self.objective
+        if world_size() > 1:
+            # Looking for unused parameters also stops DDP from reordering its buckets after its first
+            # step, which would round a continued run's sums differently from an unbroken one's.
+            self._parallel = DistributedDataParallel(
+                self.objective, broadcast_buffers=False, find_unused_parameters=True
+            )
+        self._forward = torch.compile(self._parallel) if settings.compile else self._parallel
+
+    def step(self, number: int, batch: Batch) -> StepResult:
+        """`number` counts from 0. Gradients of micro-batches add up to the whole batch's."""
+        settings, passes = self.settings, self._passes(batch)
+        for parameter in self._parameters:
+            parameter.grad = None
+        sums = []
+        for index, (history, target) in enumerate(passes, 1):
+            later = isinstance(self._parallel, DistributedDataParallel) and index < len(passes)
+            with self._parallel.no_sync() if later else nullcontext():  # type: ignore[operator]
+                loss, statistics = self._forward(history, target)
+                (loss * (world_size() / settings.batch_size)).backward()  # DDP divides by the ranks
+            sums.append(statistics)
+        totals = sum_over_ranks(torch.stack(sums).sum(0))
+
+        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, foreach=True)
+        good = norm.isfinite() & totals.isfinite().all()
+        nn.utils.clip_grads_with_norm_(self._parameters, settings.clip_norm, norm, foreach=True)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = group["full_lr"] * settings.rate_factor(number)
+            optimizer.found_inf = (~good).float()  # type: ignore[attr-defined]
+            optimizer.step()
+        totals = torch.where(good, totals, 0)
+        self.model.tokenizer.router.balance(totals[2:])
+        loss, tokens = totals[:2] / settings.batch_size
+        loads = totals[2:] / totals[2:].sum().clamp_min(1e-9)
+        return StepResult(loss, torch.where(good, norm, 0), (~good).float(), tokens, loads)
+
+    @torch.no_grad()
+    def validate(self, batches: Sequence[Batch]) -> float:
+        """The mean loss of all ranks' validation windows."""
+        sums = torch.zeros(2, device=self.device)
+        for batch in batches:
+            for history, target in self._passes(batch):
+                sums[0] += self.objective(history, target)[0]
+                sums[1] += len(history)
+        loss, windows = sum_over_ranks(sums).tolist()
+        return loss / windows
+
+    def _passes(self, batch: Batch) -> list[tuple[Tensor, Tensor]]:
+        count = -(-len(batch.history) // self.micro_batch_size)
+        history, target = (self._to_device(array).chunk(count) for array in (batch.history, batch.target))
+        return list(zip(history, target, strict=True))
+
+    def _to_device(self, array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(array.copy())  # Ray's buffers are read-only
+        return (
+            tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
+        )
+
+    def state(self) -> dict[str, Tensor]:
+        tensors = {f"model/{name}": tensor for name, tensor in self.model.state_dict().items()}
+        for index, optimizer in enumerate(self.optimizers):
+            for parameter, values in optimizer.state_dict()["state"].items():
+                tensors |= {f"optimizer{index}/{parameter}/{name}": value for name, value in values.items()}
+        return tensors
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+        self.model.load_state_dict(under("model/"))
+        for index, optimizer in enumerate(self.optimizers):
+            state: dict[int, dict[str, Tensor]] = {}
+            for key, tensor in under(f"optimizer{index}/").items():
+                parameter, name = key.split("/")
+                state.setdefault(int(parameter), {})[name] = tensor.clone()
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
