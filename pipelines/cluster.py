@@ -8,7 +8,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -126,24 +126,31 @@ def shared_output(path: str) -> str:
             f"{path} would land in Ray's temporary copy of the working directory and be lost: "
             "give an absolute path on shared storage, or an s3:// URL"
         )
-    _check_shared(folder)
+    check_shared(str(folder))
     return str(folder)
 
 
-def _check_shared(folder: Path) -> None:
+def check_shared(path: str) -> None:
+    """Refuse a local path that some node does not see. An output need not exist yet."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     here = ray.get_runtime_context().get_node_id()
     others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
-    if not others:
+    if not others or split_protocol(path)[0]:
         return
+    folder = Path(path)
     existing = next(parent for parent in (folder, *folder.parents) if parent.is_dir())
     sees = ray.remote(num_cpus=0)(lambda name: os.path.exists(name))
-    with tempfile.NamedTemporaryFile(dir=existing, prefix=".kairos-probe-") as probe:
+    with ExitStack() as stack:
+        probe = str(existing)  # for a read-only input, being there is enough
+        if os.access(existing, os.W_OK):
+            probe = stack.enter_context(
+                tempfile.NamedTemporaryFile(dir=existing, prefix=".kairos-probe-")
+            ).name
         answers = [
             sees.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], False)).remote(
-                probe.name
+                probe
             )
             for node in others
         ]

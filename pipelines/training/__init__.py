@@ -1,0 +1,1 @@
+"""Pretraining: a corpus streamed to workers, on Ray or in this process."""

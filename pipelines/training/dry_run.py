@@ -1,0 +1,61 @@
+"""What a run would draw, hold and take, found without starting it."""
+
+import time
+
+import numpy as np
+import torch
+
+from corpus import Corpus
+from kairos.training.memory import bytes_per_window, state_bytes
+from kairos.training.step import Trainer
+from pipelines.terminal import duration
+from pipelines.training.stream import Stream
+from pipelines.training.worker import Job, initial_model
+
+TIMED_WINDOWS = 64
+
+
+def describe_mix(stream: Stream) -> str:
+    shares = stream.sampler.mixture.strata()
+    return ", ".join(
+        f"{name.replace('_', ' ')} {f'{share:.0%}' if share else 'empty'}" for name, share in shares.items()
+    )
+
+
+def describe_plan(job: Job, corpus: Corpus, workers: int, device: torch.device) -> str:
+    settings, stream = job.recipe.train, Stream(corpus, job.recipe)
+    trainer = Trainer(initial_model(job).to(device), settings.model_copy(update={"compile": False}))
+    each = -(-settings.batch_size // workers)
+    at_once = min(each, trainer.micro_batch_size)
+    state, activations = state_bytes(trainer.model), at_once * bytes_per_window(trainer.model)
+
+    mixture = stream.sampler.mixture
+    by_dataset = np.bincount(mixture.dataset, mixture.share)
+    largest = [n for n in np.argsort(-by_dataset)[:5] if by_dataset[n]]
+    datasets = ", ".join(f"{corpus.manifest.datasets[n].name} {by_dataset[n]:.0%}" for n in largest)
+
+    timed = min(each, TIMED_WINDOWS if device.type == "cuda" else max(1, at_once // 2))
+    if device.type == "cpu":
+        torch.set_num_threads(max(1, torch.get_num_threads() // workers))
+    seconds = _seconds_per_step(trainer, stream, timed) * each / timed
+    return "\n".join(
+        [
+            f"most   {datasets}",
+            f"memory {(state + activations) / 2**30:.2f} GiB a worker: {state / 2**30:.2f} for weights and "
+            f"optimiser, and at most {activations / 2**30:.2f} for {at_once} of its {each} windows at once",
+            f"time   about {duration(seconds * settings.steps)} with --workers {workers}, scaled from steps "
+            f"of {timed} windows on this {device.type}; communication is not counted",
+        ]
+    )
+
+
+def _seconds_per_step(trainer: Trainer, stream: Stream, windows: int) -> float:
+    """The mean over the run's shapes, after one step to warm up."""
+    steps = stream.round(0, range(windows))
+    by_shape = {step.values.shape: step for step in steps}
+    seconds = {}
+    for shape in [steps[0].values.shape, *by_shape]:
+        started = time.perf_counter()
+        trainer.step(0, by_shape[shape]).loss.item()
+        seconds[shape] = time.perf_counter() - started
+    return float(np.mean([seconds[step.values.shape] for step in steps]))

@@ -1,0 +1,50 @@
+"""How many workers a cluster can hold, decided before anything waits for them."""
+
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+import ray
+
+from pipelines.errors import PipelineError
+
+# Workers reserve half a CPU each, and one more half stays free: Ray Data starves silently without it.
+WORKER_CPUS = 0.5
+DEFAULT_CPU_WORKERS = 4
+WAIT_FOR_RESOURCES = 30  # seconds; a killed run's workers take a moment to go
+
+
+@dataclass(frozen=True)
+class Placement:
+    workers: int
+    min_workers: int
+    gpu: bool
+
+
+def place(
+    workers: int | None, min_workers: int | None, device: Literal["auto", "cpu", "cuda"], batch_size: int
+) -> Placement:
+    total = ray.cluster_resources()
+    cpus, gpus = total.get("CPU", 0), int(total.get("GPU", 0))
+    gpu = device == "cuda" or (device == "auto" and gpus > 0)
+    workers = workers or min(max(1, gpus if gpu else min(int(cpus), DEFAULT_CPU_WORKERS)), batch_size)
+    fewest = min_workers or workers
+    if fewest > workers:
+        raise PipelineError(f"--min-workers {fewest} is more than the {workers} workers")
+    if workers > batch_size:
+        raise PipelineError(f"{workers} workers cannot share a batch of {batch_size}: raise --batch-size")
+
+    needs = {"CPU": (fewest + 1) * WORKER_CPUS, "GPU": fewest * gpu}
+    deadline = time.monotonic() + WAIT_FOR_RESOURCES
+    for name, need in needs.items():
+        if need > total.get(name, 0):
+            raise PipelineError(
+                f"--workers {fewest} needs {need:g} {name}s, and Ray has {total.get(name, 0):g} in all"
+            )
+        while need > (free := ray.available_resources().get(name, 0)):
+            if time.monotonic() > deadline:
+                raise PipelineError(
+                    f"--workers {fewest} needs {need:g} {name}s, and other jobs leave {free:g}"
+                )
+            time.sleep(0.5)
+    return Placement(workers, fewest, gpu)

@@ -1,0 +1,129 @@
+"""From a corpus and a recipe to a finished run."""
+
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import torch
+
+from corpus import Corpus
+from corpus.build.lock import exclusive
+from corpus.folder import Folder, public
+from kairos.model_files import load_model
+from kairos.training.metrics_log import Row
+from pipelines import cluster
+from pipelines.errors import PipelineError
+from pipelines.terminal import Bar, duration, progress, say
+from pipelines.training import run_folder
+from pipelines.training.dry_run import describe_mix, describe_plan
+from pipelines.training.recipe import Tables, resolve_recipe
+from pipelines.training.stream import Stream
+from pipelines.training.summary import write_summary
+from pipelines.training.worker import Job, initial_model, work
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Where a run is carried out. It may change when the run continues."""
+
+    workers: int | None = None
+    min_workers: int | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    ray: bool = True
+
+    def local_device(self) -> torch.device:
+        if self.device == "cuda" and not torch.cuda.is_available():
+            raise PipelineError("--device cuda needs 1 GPU, and this machine has 0")
+        return torch.device("cuda" if self.device != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def make_job(corpus: Corpus, out: str, *layers: Tables, init: str | None = None) -> Job:
+    parent, parent_provenance = load_model(init) if init else (None, None)
+    manifest = corpus.manifest
+    recipe = resolve_recipe(*layers, corpus_mixture=manifest.mixture, init=parent.config if parent else None)
+    provenance: dict[str, Any] = {
+        "corpus_fingerprint": corpus.fingerprint,
+        "leak_check": {
+            "status": manifest.leak_status,
+            "against": [benchmark.name for benchmark in manifest.checked_against],
+            "files": sorted({file for benchmark in manifest.checked_against for file in benchmark.files}),
+        },
+        "datasets": [d.name for d in manifest.datasets if d.name not in recipe.stream.held_out],
+        "recipe": recipe.model_dump(mode="json"),
+        "init": parent_provenance,
+    }
+    weights = parent.state_dict() if parent else None
+    return Job(corpus.path, corpus.fingerprint, Folder(out).path, recipe, provenance, weights)
+
+
+def pretrain(corpus: Corpus, job: Job, compute: Compute, dry_run: bool = False) -> None:
+    """All that can be refused is refused before Ray starts."""
+    started, settings, stream = time.monotonic(), job.recipe.train, Stream(corpus, job.recipe)
+    if run_folder.check_run(job):
+        print(f"model  {job.run}/model  (already finished)")
+        return
+    if compute.device == "cuda" and (cluster.is_private() or not compute.ray):
+        compute.local_device()
+    parameters = sum(parameter.numel() for parameter in initial_model(job).parameters())
+    say(
+        f"plan   {parameters / 1e6:.2f}M parameters, {settings.steps:,} steps of {settings.batch_size:,} windows"
+    )
+    say(f"mix    {describe_mix(stream)}")
+    if dry_run:
+        device = Compute(device="cpu" if compute.device == "cpu" else "auto").local_device()
+        print(describe_plan(job, corpus, compute.workers or 1, device))
+        return
+
+    with cluster.connect() if compute.ray else nullcontext():
+        start = _on_ray(job, compute) if compute.ray else _in_process(job, corpus, stream, compute)
+        with exclusive(Folder(job.run), run_folder.LOCK) as confirm, progress("step", settings.steps) as bar:
+            run_folder.check_run(job)  # again, now that nobody else can write
+            run_folder.record_run(job)
+            start(partial(_show, bar, confirm))
+            rows = write_summary(job)
+
+    losses = {
+        name: [row[name] for row in rows if row[name] is not None] for name in ("loss", "validation_loss")
+    }
+    results = [f"{name.replace('_', ' ')} {values[-1]:.4f}" for name, values in losses.items() if values]
+    if skipped := sum(row["skipped_steps"] for row in rows):
+        results.append(f"{skipped:,} steps skipped")
+    say(f"done   in {duration(time.monotonic() - started)}: {', '.join(results)}")
+    print(f"model  {job.run}/model")
+
+
+Start = Callable[[Callable[[Row | str], None]], None]
+
+
+def _on_ray(job: Job, compute: Compute) -> Start:
+    from pipelines.training.placement import place
+    from pipelines.training.ray_train import train_on_ray
+
+    cluster.shared_output(job.run)
+    cluster.check_shared(job.corpus)
+    placement = place(compute.workers, compute.min_workers, compute.device, job.recipe.train.batch_size)
+    kind = "GPU" if placement.gpu else "CPU"
+    say(
+        f"ray    {placement.workers} {kind} worker{'s' * (placement.workers > 1)}; logs in {cluster.log_folder()}"
+    )
+    return partial(train_on_ray, job, placement)
+
+
+def _in_process(job: Job, corpus: Corpus, stream: Stream, compute: Compute) -> Start:
+    if (compute.workers or 1) > 1:
+        raise PipelineError(f"--no-ray trains in this one process, not on {compute.workers} workers")
+    return partial(
+        work, job, corpus, partial(stream.from_step, slots=stream.slots(0, 1)), compute.local_device()
+    )
+
+
+def _show(bar: Bar, still_ours: Callable[[], None], event: Row | str) -> None:
+    if isinstance(event, str):
+        say(public(event))
+    else:
+        still_ours()
+        loss = "skipped" if event["loss"] is None else f"{event['loss']:.4f}"
+        bar.update(event["step"], f"loss {loss}  {event['windows_per_second']:,.0f} windows/s")

@@ -1,0 +1,89 @@
+"""A pretraining recipe: the model, the optimiser, the windows and their mix."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+
+from corpus.mixture import MixtureSettings
+from kairos.config import KairosConfig
+from kairos.training.settings import OPERATIONAL, TrainSettings
+from pipelines.errors import PipelineError
+from synth.augment import AugmentSettings
+
+Tables = dict[str, dict[str, Any]]
+
+NANO: Tables = {
+    "train": {
+        "steps": 4000,
+        "batch_size": 128,
+        "optimizer": "muon",
+        "learning_rate": 4e-3,
+        "drope_learning_rate": 1e-4,
+        "warmup_share": 0.02,
+        "decay_share": 0.7,
+        "checkpoint_every": 500,
+        "validate_every": 500,
+        "log_every": 25,
+    },
+}
+FINE_TUNING: Tables = {
+    "train": {"steps": 300, "batch_size": 64, "learning_rate": 3e-4, "validate_every": 100, "log_every": 25},
+    "augment": AugmentSettings.none().model_dump(),
+}
+
+
+class StreamSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    # Each step draws one (context, horizon), cut to what the model can take.
+    shapes: tuple[tuple[PositiveInt, Annotated[int, Field(ge=2)]], ...] = Field(
+        ((128, 64), (256, 64), (512, 128), (1024, 64), (1024, 384), (2048, 128), (2048, 768)), min_length=1
+    )
+    held_out: tuple[str, ...] = ()  # datasets for validation only; without any, every 32nd series
+    windows_per_visit: int | None = Field(None, ge=1, le=64)
+
+
+class Recipe(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    model: KairosConfig
+    train: TrainSettings = TrainSettings()
+    stream: StreamSettings = StreamSettings()
+    augment: AugmentSettings = AugmentSettings()
+    mixture: MixtureSettings = MixtureSettings()
+
+    def shapes(self) -> list[tuple[int, int]]:
+        return [(min(c, self.model.context), min(h, self.model.reach)) for c, h in self.stream.shapes]
+
+    def identity(self) -> dict[str, Any]:
+        """Every setting that the weights depend on, by dotted name."""
+        tables = self.model_dump(mode="json", exclude={"train": OPERATIONAL})
+        return {f"{table}.{name}": value for table in tables for name, value in tables[table].items()}
+
+
+def resolve_recipe(*layers: Tables, corpus_mixture: dict[str, Any], init: KairosConfig | None) -> Recipe:
+    """Later layers override earlier ones, over the defaults of the corpus and of the preset."""
+    asked = _merged(*layers)
+    changes = asked.pop("model", {})
+    preset = changes.pop("preset", None)
+    model = KairosConfig.preset(preset or "nano", **changes)
+    if init is None:
+        defaults = NANO if preset in (None, "nano") else {}
+    elif model != init and (preset or changes):
+        raise PipelineError("--init sets the model's shape: leave out --model and the recipe's [model] table")
+    else:
+        model, defaults = init, FINE_TUNING
+    return Recipe.model_validate({"model": model, **_merged({"mixture": corpus_mixture}, defaults, asked)})
+
+
+def _merged(*layers: Tables) -> Tables:
+    merged: Tables = {}
+    for layer in layers:
+        for name, table in layer.items():
+            if not isinstance(table, dict):
+                tables = ", ".join(f"[{name}]" for name in Recipe.model_fields)
+                raise PipelineError(
+                    f"{name} does not belong at the top of a training recipe, which has {tables}"
+                )
+            merged[name] = merged.get(name, {}) | table
+    return merged

@@ -1,0 +1,61 @@
+"""A run's folder belongs to one corpus and one recipe, which run.json records."""
+
+import json
+import os
+from typing import Any
+
+from kairos import storage
+from pipelines.errors import PipelineError
+from pipelines.training.worker import Job
+
+FORMAT_VERSION = 1
+RECORD = "run.json"
+LOCK = "run.lock"
+CARD = "README.md"
+
+
+def _identity(job: Job) -> dict[str, Any]:
+    weights = storage.digest(job.initial_weights) if job.initial_weights else None
+    return {"corpus fingerprint": job.fingerprint, "--init": weights, **job.recipe.identity()}
+
+
+def check_run(job: Job) -> bool:
+    """Refuse a folder that holds anything but this very run. True if the run has finished."""
+    if os.path.isfile(job.run):
+        raise PipelineError(f"{job.run} is a file: --out must be a new folder or an earlier run")
+    names = [
+        name
+        for name in storage.names_in(job.run)
+        if not name.startswith((LOCK, f"{RECORD}.", ".kairos-probe"))
+    ]
+    if not names:
+        return False
+    if RECORD not in names:
+        raise PipelineError(f"{job.run} is not empty and is not a run: choose another --out")
+    try:
+        record = json.loads(storage.read_bytes(f"{job.run}/{RECORD}"))
+        version, before = record["format_version"], record["identity"]
+    except (json.JSONDecodeError, KeyError, TypeError) as error:
+        raise PipelineError(f"{job.run}/{RECORD} is damaged or not ours: choose another --out") from error
+    if version != FORMAT_VERSION:
+        raise PipelineError(f"{job.run} has run format {version}, and this release reads {FORMAT_VERSION}")
+    now = _identity(job)
+    changes = [
+        f"{name} was {_brief(was)}, is {_brief(now.get(name))}"
+        for name, was in before.items()
+        if now.get(name) != was
+    ]
+    if changes:
+        raise PipelineError(
+            f"{job.run} holds another run ({'; '.join(changes[:3])}): repeat its command to continue it, "
+            "or choose another --out, with --init to start from its weights"
+        )
+    return CARD in storage.names_in(f"{job.run}/model")
+
+
+def _brief(value: object) -> object:
+    return value[:12] if isinstance(value, str) else value
+
+
+def record_run(job: Job) -> None:
+    storage.write_json(f"{job.run}/{RECORD}", {"format_version": FORMAT_VERSION, "identity": _identity(job)})

@@ -1,0 +1,85 @@
+"""What a finished run shows people: a picture of its curves and a model card."""
+
+import io
+import json
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from kairos import storage
+from kairos.training.metrics_log import Row, read_metrics
+from pipelines.terminal import duration
+from pipelines.training.run_folder import CARD
+from pipelines.training.worker import Job
+
+PANELS = {
+    "Loss": ("loss", "validation_loss"),
+    "Learning rate": ("learning_rate",),
+    "Gradient norm": ("gradient_norm",),
+    "Windows a second": ("windows_per_second",),
+    "Share of time waiting for data": ("data_wait_share",),
+    "Tokens per series": ("tokens_per_series",),
+    "Expert loads": ("load_",),
+    "Mix drawn": ("mix_",),
+}
+
+
+def write_summary(job: Job) -> list[Row]:
+    """The card goes last: it marks the run as finished."""
+    rows = read_metrics(job.run)
+    storage.write_bytes(f"{job.run}/curves.png", _curves(rows))
+    storage.write_bytes(f"{job.run}/model/{CARD}", _card(job.provenance, rows).encode())
+    return rows
+
+
+def _curves(rows: list[Row]) -> bytes:
+    figure = Figure(figsize=(14, 6.5), layout="constrained")
+    for axes, (title, prefixes) in zip(figure.subplots(2, 4).flat, PANELS.items(), strict=True):
+        for name in (name for name in rows[0] if name.startswith(prefixes)):
+            points = [(row["step"], row[name]) for row in rows if row[name] is not None]
+            if points:
+                label = name.removeprefix("load_").removeprefix("mix_").replace("_", " ")
+                axes.plot(*zip(*points, strict=True), marker="." if len(points) < 30 else "", label=label)
+        axes.set(title=title, xlabel="step")
+        if title != "Loss":
+            axes.set_ylim(bottom=0, top=1.1 * axes.get_ylim()[1])
+        axes.spines[["top", "right"]].set_visible(False)
+        if len(axes.lines) > 1:
+            axes.legend(fontsize=8, ncols=2)
+    picture = io.BytesIO()
+    figure.savefig(picture, dpi=100)
+    return picture.getvalue()
+
+
+def _card(provenance: dict[str, Any], rows: list[Row]) -> str:
+    train = provenance["recipe"]["train"]
+    validated = [(row["validation_loss"], row["step"]) for row in rows if row["validation_loss"] is not None]
+    validation = "none: the corpus has no series to spare"
+    if validated:
+        validation = "{:.4f} at the end; best {:.4f} at step {:,}".format(validated[-1][0], *min(validated))
+    leaks = provenance["leak_check"]["status"]
+    start = "from scratch" if provenance["init"] is None else "from the weights described under `init`"
+    # Indented, it is a code block that no dataset's name can end.
+    details = "\n".join(f"    {line}" for line in json.dumps(provenance, indent=2, default=str).splitlines())
+    return f"""---
+library_name: kairos-pretrain
+pipeline_tag: time-series-forecasting
+---
+
+# Kairos forecaster
+
+Gives nine quantiles, 0.1 to 0.9, for a univariate series: `kairos forecast MODEL FILE --horizon H --out OUT.csv`.
+
+| | |
+|---|---|
+| Training | {train["steps"]:,} steps of {train["batch_size"]:,} windows, {start} |
+| Time in steps | {duration(sum(row["seconds"] for row in rows))} |
+| Skipped steps | {sum(row["skipped_steps"] for row in rows):,} |
+| Validation loss | {validation} |
+| Corpus fingerprint | `{provenance["corpus_fingerprint"]}` |
+| Leak status | {leaks}{" against the data named under `leak_check`" if leaks == "checked" else ""} |
+
+## Recipe and data
+
+{details}
+"""

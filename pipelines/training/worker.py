@@ -1,0 +1,55 @@
+"""What each rank does, on Ray or alone."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from corpus import Corpus
+from kairos.model import KairosModel
+from kairos.training.loop import train
+from kairos.training.metrics_log import Row
+from pipelines.errors import PipelineError
+from pipelines.training.recipe import Recipe
+from pipelines.training.stream import Windows, validation_windows
+
+
+@dataclass(frozen=True)
+class Job:
+    corpus: str
+    fingerprint: str
+    run: str
+    recipe: Recipe
+    provenance: dict[str, Any]
+    initial_weights: dict[str, torch.Tensor] | None = None
+
+
+def open_unchanged(path: str, fingerprint: str) -> Corpus:
+    corpus = Corpus.open(path)
+    if corpus.fingerprint != fingerprint:
+        raise PipelineError(f"{path} was rebuilt during the run: restore it, or start anew with --init")
+    return corpus
+
+
+def initial_model(job: Job) -> KairosModel:
+    with torch.random.fork_rng([]):
+        torch.manual_seed(job.recipe.train.seed)
+        model = KairosModel(job.recipe.model)
+    if job.initial_weights:
+        model.load_state_dict(job.initial_weights)
+    return model
+
+
+def work(
+    job: Job,
+    corpus: Corpus,
+    batches_from: Callable[[int], Iterator[Windows]],
+    device: torch.device,
+    report: Callable[[Row | str], None],
+    rank: int = 0,
+    ranks: int = 1,
+) -> None:
+    validation = validation_windows(corpus, job.recipe, rank, ranks)
+    model = initial_model(job).to(device)
+    train(model, job.recipe.train, job.run, batches_from, validation, job.provenance, report)
