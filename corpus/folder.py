@@ -70,9 +70,9 @@ class Folder:
         if not self.local:
             self._patiently(lambda: self.fs.pipe_file(target, data))
             return
-        draft = Path(f"{target}.{uuid.uuid4().hex}.tmp")
+        draft = Path(f"{self.root}/.{uuid.uuid4().hex}.draft")
         try:
-            draft.parent.mkdir(parents=True, exist_ok=True)
+            Path(target).parent.mkdir(parents=True, exist_ok=True)
             with draft.open("wb") as file:
                 file.write(data)
                 file.flush()
@@ -103,6 +103,15 @@ class Folder:
             self._patiently(lambda: self.fs.rm(f"{self.root}/{name}", recursive=True))
         except FileNotFoundError:
             return
+
+    def remove_drafts(self) -> None:
+        """Delete what killed writers left half written."""
+        for name in self.names():
+            if re.fullmatch(r"\.[0-9a-f]{32}\.draft", name):
+                self.remove(name)
+
+    def is_file(self) -> bool:
+        return self._patiently(lambda: self.fs.isfile(self.root))
 
     def read_ranges(self, ranges: Sequence[ByteRange]) -> list[bytes]:
         """Each range's bytes, fetched concurrently; fewer than asked where a file is short or absent."""

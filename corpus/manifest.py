@@ -91,6 +91,7 @@ class Manifest(Record):
         incidental: dict[str, Any] = {
             "fingerprint": True,
             "recipe": True,
+            "tiers": {"pinned"},  # each dataset has its own pin
             "checked_against": {"__all__": {"source"}},
             "datasets": {"__all__": {"source", "inferred", "skipped"}},
             "parts": {"__all__": {"shard_bytes", "shard_checksums"}},

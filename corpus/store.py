@@ -56,19 +56,19 @@ def array_metadata(dtype: str, points: int) -> dict[str, Any]:
     }
 
 
-def write_part(folder: Folder, part_id: str, dataset: str, values: np.ndarray, series: int) -> StoredPart:
-    """Store a part's values. Files that are already right are left untouched."""
+def write_part(folder: Folder, label: str, dataset: str, values: np.ndarray, series: int) -> StoredPart:
+    """Store a part's values under a hash of its label and bytes, so that no other part is overwritten."""
     dtype, step = values.dtype.name, shard_points(len(values))
-    sizes, checksums = [], []
-    for shard, start in enumerate(range(0, len(values), step)):
-        data = _encode_shard(values[start : start + step], array_metadata(dtype, step))
-        folder.ensure(shard_name(part_id, shard), data)
-        sizes.append(len(data))
-        checksums.append(checksum(data))
+    metadata = array_metadata(dtype, step)
+    shards = [_encode_shard(values[start : start + step], metadata) for start in range(0, len(values), step)]
+    checksums = [checksum(shard) for shard in shards]
+    part_id = checksum(json.dumps([dataset, label, dtype, len(values), series, checksums]).encode())
+    for number, shard in enumerate(shards):
+        folder.ensure(shard_name(part_id, number), shard)
     folder.ensure(f"parts/{part_id}/zarr.json", _metadata_file(dtype, len(values)))
     return StoredPart.model_validate(
         {"id": part_id, "dataset": dataset, "dtype": dtype, "points": len(values), "series": series}
-        | {"shard_bytes": sizes, "shard_checksums": checksums}
+        | {"shard_bytes": [len(shard) for shard in shards], "shard_checksums": checksums}
     )
 
 

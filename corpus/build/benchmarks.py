@@ -1,0 +1,86 @@
+"""The data given to --exclude: indexed once, then matched against every part."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+
+from corpus.build.settings import SourceSettings
+from corpus.catalog import SCHEMA
+from corpus.errors import CorpusError
+from corpus.folder import public
+from corpus.manifest import Benchmark, checksum
+from corpus.matching import LeakIndex
+from corpus.packed import Packed
+from corpus.readers import plan_source, read_piece
+
+STRETCH_POINTS = 200  # of each leak, kept for the report
+
+
+@dataclass(frozen=True)
+class Benchmarks:
+    records: tuple[Benchmark, ...] = ()
+    index: LeakIndex | None = None
+
+    @property
+    def key(self) -> str | None:
+        return None if self.index is None else self.index.fingerprint
+
+    def leak_columns(self, packed: Packed) -> dict[str, pa.Array]:
+        """The catalog's columns about leaks, NULL for other series; no columns if there is no leak."""
+        if self.index is None or not (matches := self.index.match(packed)):
+            return {}
+        stretches = [self.index.overlay(match, packed[match.series], STRETCH_POINTS) for match in matches]
+        columns: dict[str, list[object]] = {
+            "matched": [match.benchmark for match in matches],
+            "leak_transform": [match.transform for match in matches],
+            "leak_start": [match.start for match in matches],
+            "leak_values": [ours for ours, _ in stretches],
+            "leak_benchmark_values": [theirs for _, theirs in stretches],
+        }
+        position = np.full(len(packed), -1)
+        position[[match.series for match in matches]] = np.arange(len(matches))
+        rows = pa.array(position, mask=position < 0)
+        return {
+            name: pa.array(values, SCHEMA.field(name).type, from_pandas=True).take(rows)
+            for name, values in columns.items()
+        }
+
+
+def index_benchmarks(sources: Sequence[SourceSettings]) -> Benchmarks:
+    """No file is ever skipped here: "checked" has to mean against all of it."""
+    if not sources:
+        return Benchmarks()
+    records: list[Benchmark] = []
+    ordered = sorted(dict.fromkeys(sources), key=lambda source: (source.title, source.source))
+    index = LeakIndex.build(pair for source in ordered for pair in _named_series(source, records))
+    return Benchmarks(tuple(records), index)
+
+
+def _named_series(source: SourceSettings, records: list[Benchmark]) -> Iterator[tuple[str, np.ndarray]]:
+    plan = plan_source(source.source, source.options)
+    if plan.failures:
+        raise plan.failures[0]
+    name, count, points = source.title, 0, 0
+    for piece in plan.pieces:
+        for series in read_piece(piece):
+            count, points = count + 1, points + int(np.isfinite(series.values).sum())
+            yield f"{name}/{series.item_id}", series.values
+    if not points:
+        raise CorpusError(f"{public(source.source)}: no values to check against")
+    files = tuple(sorted(map(_sha256, {file for piece in plan.pieces for file in piece.files})))
+    content = checksum("".join(files).encode())
+    records.append(
+        Benchmark(
+            name=name, source=source.location, series=count, points=points, checksum=content, files=files
+        )
+    )
+
+
+def _sha256(url: str) -> str:
+    filesystem, path = fsspec.core.url_to_fs(url)
+    with filesystem.open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,170 @@
+"""The first stage, one task per input: store its values, score them, and leave a receipt.
+
+A receipt (work/<dataset>-<key>) holds the input's parts and catalog rows as they are before tiers and
+duplicates. It is written after the values, so whatever has a sound receipt is finished.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from corpus.build.benchmarks import Benchmarks
+from corpus.build.duplicates import KEY_COLUMNS
+from corpus.build.statistics import describe, needs_float64
+from corpus.catalog import complete, from_parquet, to_parquet
+from corpus.errors import CorpusError
+from corpus.folder import Folder
+from corpus.manifest import FORMAT_VERSION, Record, StoredPart, checksum
+from corpus.matching import duplicate_keys
+from corpus.packed import Packed
+from corpus.predictability import score
+from corpus.readers import BadFile
+from corpus.store import store_damage, write_part
+
+RECEIPT_VERSION = 1  # raise it when reading, scoring or matching changes, and old receipts are redone
+SKIP_HINT = "--skip-bad-files builds without it"
+
+Batch = tuple[Packed, pa.Table]  # series, and the catalog columns that only their source knows
+
+
+@dataclass
+class Remarks:
+    """What reading an input has to say besides its series."""
+
+    skip_bad_files: bool = False
+    notes: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def bad_file(self, error: BadFile) -> None:
+        if not self.skip_bad_files:
+            raise CorpusError(f"{error} (finished parts are kept; {SKIP_HINT})") from error
+        self.skipped[error.file] = error.cause
+
+
+class Input(Protocol):
+    """One task's share of a dataset: a piece of a source, or a block of generated series."""
+
+    @property
+    def dataset(self) -> str: ...
+    @property
+    def key(self) -> str: ...  # changes whenever its series might
+    @property
+    def label(self) -> str: ...  # unique in its dataset, wherever that lies
+    @property
+    def real(self) -> bool: ...  # or generated
+    def batches(self, remarks: Remarks) -> Iterator[Batch]: ...
+
+
+class Receipt(Record):
+    parts: tuple[StoredPart, ...]
+    notes: tuple[str, ...]
+    skipped: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Ingested:
+    """What a task tells the driver. No values."""
+
+    number: int
+    receipt: Receipt
+    reused: bool = False
+    candidates: pa.Table | None = None  # for finding duplicates
+
+
+def dataset_prefix(dataset: str) -> str:
+    return checksum(dataset.encode())[:8]
+
+
+def receipt_name(source: Input, benchmarks: Benchmarks) -> str:
+    against = benchmarks.key if source.real else None
+    key = checksum(json.dumps([FORMAT_VERSION, RECEIPT_VERSION, source.key, against]).encode())
+    return f"work/{dataset_prefix(source.dataset)}-{key}"
+
+
+def write_receipt(folder: Folder, name: str, receipt: Receipt, rows: pa.Table) -> None:
+    body = receipt.model_dump_json().encode() + b"\n" + to_parquet(rows)
+    folder.write(name, checksum(body).encode() + b"\n" + body)
+
+
+def read_receipt(folder: Folder, name: str) -> tuple[Receipt, pa.Table] | None:
+    """None if it is absent or damaged."""
+    stated, _, body = (folder.read(name) or b"").partition(b"\n")
+    if stated != checksum(body).encode():
+        return None
+    head, _, rows = body.partition(b"\n")
+    return Receipt.model_validate_json(head), from_parquet(rows)
+
+
+def ingest(folder: Folder, benchmarks: Benchmarks, skip_bad_files: bool, task: tuple[int, Input]) -> Ingested:
+    number, source = task
+    name = receipt_name(source, benchmarks)
+    earlier = read_receipt(folder, name)
+    # A skipped file is tried again: the fault may have been the network's.
+    if (
+        earlier
+        and not earlier[0].skipped
+        and not any(store_damage(folder, part) for part in earlier[0].parts)
+    ):
+        return Ingested(number, earlier[0], True, _candidates(earlier[1]))
+
+    remarks, parts, tables = Remarks(skip_bad_files), list[StoredPart](), []
+    for batch in source.batches(remarks):
+        for packed, known in _by_precision(*batch):
+            label = f"{source.label} {len(parts)}"
+            parts.append(write_part(folder, label, source.dataset, packed.values, len(packed)))
+            tables.append(_rows(parts[-1], packed, known, benchmarks if source.real else None))
+    receipt = Receipt(parts=tuple(parts), notes=tuple(remarks.notes), skipped=remarks.skipped)
+    rows = pa.concat_tables(tables) if tables else complete(pa.table({}))
+    write_receipt(folder, name, receipt, rows)
+    return Ingested(number, receipt, False, _candidates(rows))
+
+
+def _by_precision(packed: Packed, known: pa.Table) -> Iterator[Batch]:
+    """The series that float32 holds well, then those that need float64."""
+    wide = needs_float64(packed)
+    for dtype, chosen in ((np.float32, ~wide), (np.float64, wide)):
+        if chosen.all():
+            yield Packed(packed.values.astype(dtype, copy=False), packed.offsets), known
+        elif chosen.any():
+            lengths = np.diff(packed.offsets)
+            values = packed.values[np.repeat(chosen, lengths)].astype(dtype, copy=False)
+            yield Packed(values, np.concatenate([[0], np.cumsum(lengths[chosen])])), known.filter(chosen)
+
+
+def _rows(part: StoredPart, packed: Packed, known: pa.Table, benchmarks: Benchmarks | None) -> pa.Table:
+    """Catalog rows without tiers. Generated series (no `benchmarks`) copy nothing, so are not matched."""
+    scores, count = score(packed), len(packed)
+    row_numbers = pa.array(np.arange(count)).cast(pa.string())
+    columns = dict(zip(known.column_names, known.columns, strict=True)) | describe(packed)
+    columns |= {
+        "series_id": pc.binary_join_element_wise(part.id, row_numbers, "-"),
+        "dataset": pa.repeat(part.dataset, count),
+        "origin": pa.repeat("real" if benchmarks else "synthetic", count),
+        "part": pa.repeat(part.id, count),
+        "offset": pa.array(packed.offsets[:-1]),
+        "entropy": pa.array(scores.entropy.astype(np.float32), from_pandas=True),  # NaN becomes NULL
+        "predictability": pa.array(scores.predictability.astype(np.float32), from_pandas=True),
+        "status": pa.array(scores.reason, pa.string()).fill_null("kept"),
+    }
+    if benchmarks is None:
+        return complete(pa.table(columns))
+    if leaks := benchmarks.leak_columns(packed):
+        columns |= leaks | {"status": pc.if_else(leaks["matched"].is_valid(), "leak", columns["status"])}
+    rows = complete(pa.table(columns))
+    for name, keys in zip(KEY_COLUMNS, duplicate_keys(packed).T, strict=True):
+        rows = rows.append_column(name, pa.array(keys))
+    return rows
+
+
+def _candidates(rows: pa.Table) -> pa.Table | None:
+    if KEY_COLUMNS[0] not in rows.column_names:
+        return None
+    columns = {"rank": np.arange(len(rows))} | {name: rows[name] for name in (*KEY_COLUMNS, "series_id")}
+    columns["name"] = pc.binary_join_element_wise(rows["dataset"], rows["item_id"], "/")
+    columns["leak"] = rows["matched"]
+    return pa.table(columns).filter(pc.is_in(rows["status"], pa.array(["kept", "leak"])))

@@ -1,0 +1,164 @@
+"""What a build will do: its datasets, their pieces, and the benchmarks to match. Writes nothing."""
+
+import difflib
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+import fsspec
+import pyarrow as pa
+
+from corpus.build.benchmarks import Benchmarks, index_benchmarks
+from corpus.build.ingest import SKIP_HINT, Batch, Input, Remarks
+from corpus.build.settings import BuildSettings, DatasetSettings
+from corpus.errors import CorpusError
+from corpus.folder import Folder, public
+from corpus.manifest import Dataset
+from corpus.packed import Packed
+from corpus.readers import Piece, plan_source, read_piece
+from corpus.series import Series
+
+PIECE_POINTS = 8_000_000
+PART_SERIES = 250_000
+
+
+@dataclass(frozen=True)
+class PieceInput:
+    dataset: str
+    piece: Piece
+    real: bool = True
+
+    @property
+    def key(self) -> str:
+        return self.piece.key
+
+    @property
+    def label(self) -> str:
+        return self.piece.label
+
+    def batches(self, remarks: Remarks) -> Iterator[Batch]:
+        """One batch, unless the piece holds far more than was planned."""
+        held: list[Series] = []
+        points = 0
+        for series in read_piece(self.piece, remarks.notes, remarks.bad_file):
+            if held and (points + len(series.values) > 2 * PIECE_POINTS or len(held) == PART_SERIES):
+                yield _batch(held)
+                held, points = [], 0
+            held.append(series)
+            points += len(series.values)
+        if held:
+            yield _batch(held)
+
+
+def _batch(series: list[Series]) -> Batch:
+    known = {
+        "item_id": pa.array([one.item_id for one in series], pa.string()),
+        "freq": pa.array([one.freq for one in series], pa.string()),
+        "start": pa.array([one.start for one in series], pa.timestamp("us")),
+        "repeated_stamps": pa.array([one.repeated_stamps for one in series], pa.int64()),
+    }
+    return Packed.of([one.values for one in series]), pa.table(known)
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: BuildSettings
+    datasets: tuple[Dataset, ...]  # by name
+    inputs: tuple[Input, ...]  # of two copies, the one in the earlier input is kept
+    benchmarks: Benchmarks
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The settings as the manifest shows them."""
+        recipe = self.settings.model_dump(mode="json", exclude_none=True)
+        for entry in (*recipe["datasets"], *recipe["exclude"]):
+            entry["source"] = public(entry["source"])
+            entry["options"] = {name: value for name, value in entry["options"].items() if value != []}
+        return recipe
+
+
+def refuse_overlap(settings: BuildSettings, folder: Folder) -> None:
+    """A corpus inside one of its sources would be read as data by the next build."""
+    out = os.path.realpath(folder.root) if folder.local else folder.path
+    for source in (*settings.datasets, *settings.exclude):
+        place = source.location if "://" in source.location else os.path.realpath(source.location)
+        ours, theirs = out.split("/"), place.rstrip("/").split("/")
+        same = [a == b or fnmatchcase(a, b) for a, b in zip(ours, theirs, strict=False)]
+        deep = theirs.index("**") if "**" in theirs else None
+        if all(same[:deep]) and len(ours) >= len(theirs[:deep]):
+            raise CorpusError(
+                f"the output {folder.path} is inside the source {source.location}: put it elsewhere"
+            )
+
+
+def plan_build(settings: BuildSettings, generated: tuple[Dataset, Sequence[Input]] | None = None) -> Plan:
+    sources = [one for entry in settings.datasets for one in _expand(entry)]
+    _check_names(settings, [source.title for source in sources] + ([generated[0].name] if generated else []))
+    planned = [_plan_dataset(source, settings.skip_bad_files) for source in sources]
+    planned = sorted([*planned, generated] if generated else planned, key=lambda pair: pair[0].name)
+    datasets = tuple(
+        d.model_copy(
+            update={"tier": settings.tiers.pinned.get(d.name), "weight": settings.weights.get(d.name, 1.0)}
+        )
+        for d, _ in planned
+    )
+    # A dataset that is never drawn must not hold the kept copy of another's series.
+    planned.sort(key=lambda pair: settings.weights.get(pair[0].name) == 0)
+    inputs = tuple(one for _, some in planned for one in some)
+    return Plan(settings, datasets, inputs, index_benchmarks(settings.exclude))
+
+
+def _expand(entry: DatasetSettings) -> list[DatasetSettings]:
+    """A collection's subfolders as datasets."""
+    if not entry.collection:
+        return [entry]
+    try:
+        filesystem, root = fsspec.core.url_to_fs(entry.source)
+        found = filesystem.ls(root, detail=True)
+    except Exception as error:  # each client library has its own error types
+        raise CorpusError(public(f"{entry.source}: cannot be listed ({error})")) from error
+    folders = (e["name"] for e in found if e["type"] == "directory" or filesystem.isdir(e["name"]))
+    names = sorted(folder.rstrip("/").rpartition("/")[2] for folder in folders)
+    names = [name for name in names if not any(fnmatchcase(name, p) for p in (".*", *entry.without))]
+    if not names:
+        raise CorpusError(f"{public(entry.source)}: the collection has no subfolders")
+    return [
+        entry.model_copy(
+            update={"source": f"{entry.source.rstrip('/')}/{name}", "name": f"{entry.title}/{name}"}
+        )
+        for name in names
+    ]
+
+
+def _check_names(settings: BuildSettings, names: list[str]) -> None:
+    if not names:
+        raise CorpusError("nothing to build: give a SOURCE, --synthetic N, or a recipe that lists datasets")
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise CorpusError(
+            f"{count} datasets are named {name}: list each once, or give each a `name` in a recipe"
+        )
+    for what, given in (("tier", settings.tiers.pinned), ("weight", settings.weights)):
+        for name in sorted(given.keys() - set(names)):
+            closest = difflib.get_close_matches(name, names, 1, 0)[0]
+            raise CorpusError(
+                f"a {what} is set for {name}, but no dataset has that name (closest: {closest})"
+            )
+
+
+def _plan_dataset(source: DatasetSettings, skip_bad_files: bool) -> tuple[Dataset, Sequence[Input]]:
+    plan = plan_source(source.source, source.options, PIECE_POINTS)
+    if plan.failures and not skip_bad_files:
+        raise CorpusError(f"{plan.failures[0]} ({SKIP_HINT})") from plan.failures[0]
+    dataset = Dataset(
+        name=source.title,
+        source=source.location,
+        licence=source.licence,
+        domain=source.domain,
+        inferred=tuple(plan.notes),
+        skipped={failure.file: failure.cause for failure in plan.failures},
+    )
+    return dataset, [PieceInput(dataset.name, piece) for piece in plan.pieces]

@@ -1,0 +1,121 @@
+"""A build from plan to manifest. The stages run through any `map_tasks`; the driver sees no values."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from corpus.build import existing
+from corpus.build.duplicates import Duplicates
+from corpus.build.finish import Unfinished, finish
+from corpus.build.ingest import Ingested, ingest, receipt_name
+from corpus.build.lock import exclusive
+from corpus.build.plan import Plan
+from corpus.errors import CorpusError
+from corpus.folder import FIRST_CONTACT, Folder
+from corpus.manifest import Dataset, Manifest, Part, write_manifest
+from corpus.opened import Corpus
+
+MapTasks = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # results in any order
+
+RECEIPTS_PER_TASK = 16
+VERDICTS_PER_WAVE = 1_000_000
+NOTES_PER_DATASET = 20
+
+
+@dataclass(frozen=True)
+class Built:
+    corpus: Corpus
+    statuses: Counter[str]  # series read, by status
+    reused: int  # parts that an earlier run had finished
+
+
+def check_output(out: str, plan: Plan, drop: Collection[str] = ()) -> Manifest | None:
+    """Refuse an output that the plan must not touch, and return the corpus that is there, if any."""
+    folder = Folder(out, FIRST_CONTACT)
+    old = existing.published(folder)
+    existing.refuse_omissions(folder, old, plan.datasets, plan.benchmarks.records, drop)
+    return old
+
+
+def run_build(out: str, plan: Plan, map_tasks: MapTasks = map, drop: Collection[str] = ()) -> Built:
+    """Make `out` the corpus that the plan describes. Until the manifest is replaced, the old one stands."""
+    check_output(out, plan, drop)
+    folder = Folder(out)
+    with (
+        exclusive(folder, existing.MARKER) as confirm,
+        tempfile.TemporaryDirectory(prefix="kairos-build-") as scratch,
+        closing(Duplicates(Path(scratch))) as duplicates,
+    ):
+        old = check_output(out, plan, drop)  # again: another build may have ended in between
+        results = {}
+        task = partial(ingest, folder, plan.benchmarks, plan.settings.skip_bad_files)
+        for result in map_tasks(task, list(enumerate(plan.inputs))):
+            if result.candidates is not None:
+                duplicates.add(result.number, result.candidates)
+            results[result.number] = replace(result, candidates=None)
+
+        done = range(len(plan.inputs))
+        datasets = _annotated(plan, results)
+        stored = [part for number in done for part in results[number].receipt.parts]
+        if not stored:
+            causes = [f"{file}: {cause}" for d in datasets for file, cause in d.skipped.items()]
+            raise CorpusError(": ".join(["no series could be read", *causes[:1]]))
+        existing.refuse_replacements(folder, old, datasets, stored, drop)
+
+        duplicates.resolve()
+        receipts = {number: receipt_name(plan.inputs[number], plan.benchmarks) for number in done}
+        parts, statuses = dict[str, Part](), Counter[str]()
+        for wave in _waves((name, duplicates.verdicts(number)) for number, name in receipts.items()):
+            for finished, counts in map_tasks(partial(finish, folder, plan.settings.tiers), wave):
+                parts |= {part.id: part for part in finished}
+                statuses += counts
+
+        manifest = Manifest(
+            leak_status="checked" if plan.benchmarks.records else "unchecked",
+            checked_against=plan.benchmarks.records,
+            tiers=plan.settings.tiers.model_dump(mode="json"),
+            mixture=plan.settings.mixture.model_dump(mode="json"),
+            recipe=plan.recipe,
+            datasets=datasets,
+            parts=tuple(sorted((parts[part.id] for part in stored), key=lambda part: part.dataset)),
+        )
+        confirm()
+        manifest = write_manifest(folder, manifest)
+        existing.tidy(folder, old, manifest, set(receipts.values()))
+    reused = sum(len(results[number].receipt.parts) for number in done if results[number].reused)
+    return Built(Corpus(folder, manifest), statuses, reused)
+
+
+def _annotated(plan: Plan, results: dict[int, Ingested]) -> tuple[Dataset, ...]:
+    """The datasets, with what their tasks inferred and skipped."""
+    notes = {dataset.name: dict.fromkeys(dataset.inferred) for dataset in plan.datasets}
+    skipped = {dataset.name: dict(dataset.skipped) for dataset in plan.datasets}
+    for number, source in enumerate(plan.inputs):
+        notes[source.dataset] |= dict.fromkeys(results[number].receipt.notes)
+        skipped[source.dataset] |= results[number].receipt.skipped
+    return tuple(
+        d.model_copy(
+            update={"inferred": tuple(notes[d.name])[:NOTES_PER_DATASET], "skipped": skipped[d.name]}
+        )
+        for d in plan.datasets
+    )
+
+
+def _waves(unfinished: Iterable[Unfinished]) -> Iterator[list[list[Unfinished]]]:
+    """The second stage's tasks, in groups whose verdicts fit the driver's memory."""
+    wave: list[list[Unfinished]] = []
+    held = 0
+    for name, verdicts in unfinished:
+        if held > VERDICTS_PER_WAVE:
+            yield wave
+            wave, held = [], 0
+        if not wave or len(wave[-1]) == RECEIPTS_PER_TASK:
+            wave.append([])
+        wave[-1].append((name, verdicts))
+        held += 0 if verdicts is None else len(verdicts)
+    yield wave

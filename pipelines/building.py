@@ -1,0 +1,93 @@
+"""From a recipe to a corpus: real sources and generated series, in this process or on Ray."""
+
+import os
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from corpus import Corpus
+from corpus.build.existing import published
+from corpus.build.plan import Plan, plan_build, refuse_overlap
+from corpus.build.run import Built, MapTasks, check_output, run_build
+from corpus.build.settings import BuildSettings
+from corpus.folder import FIRST_CONTACT, Folder
+from pipelines import cluster, synthetic
+from pipelines.terminal import duration, progress, say
+from synth import SynthSettings
+
+DATASETS_SHOWN, NOTES_SHOWN = 12, 3
+
+
+class Recipe(BuildSettings):
+    synthetic: SynthSettings = SynthSettings()
+
+
+def plan(out: str, recipe: dict[str, Any]) -> Plan:
+    settings = Recipe.model_validate(recipe)
+    folder = Folder(out, FIRST_CONTACT)
+    refuse_overlap(settings, folder)
+    published(folder)  # a wrong output is refused before the sources are read
+    if not settings.synthetic.series:
+        return plan_build(settings)
+    return plan_build(settings, (synthetic.dataset(settings.synthetic), synthetic.blocks(settings.synthetic)))
+
+
+def build(
+    out: str | os.PathLike[str], recipe: dict[str, Any], map_tasks: MapTasks = map, drop: Collection[str] = ()
+) -> Corpus:
+    """Build the corpus that a recipe's tables describe. By default it runs in this process, without Ray."""
+    return run_build(os.fspath(out), plan(os.fspath(out), recipe), map_tasks, drop).corpus
+
+
+def build_on_ray(out: str, recipe: dict[str, Any], workers: int | None, drop: Collection[str]) -> None:
+    """The commands' way: all that can be refused is refused before Ray starts, and the result is reported."""
+    started = time.monotonic()
+    planned = plan(out, recipe)
+    check_output(out, planned, drop)
+    with cluster.connect():
+        built = run_build(cluster.shared_output(out), planned, partial(ray_tasks, workers=workers), drop)
+    report(built, time.monotonic() - started)
+
+
+def ray_tasks(function: Callable[[Any], Any], items: Sequence[Any], workers: int | None) -> Iterator[Any]:
+    """A Ray Data job under a progress bar."""
+    with progress("tasks", len(items)) as bar:
+        for result in cluster.map_tasks(function, items, workers):
+            bar.advance()
+            yield result
+
+
+def report(built: Built, seconds: float) -> None:
+    """What was inferred, then the counts."""
+    manifest = built.corpus.manifest
+    inferred = [dataset for dataset in manifest.datasets if dataset.inferred]
+    for dataset in inferred[:DATASETS_SHOWN]:
+        more = len(dataset.inferred) - NOTES_SHOWN
+        say(
+            f"{dataset.name}: {' | '.join(dataset.inferred[:NOTES_SHOWN])}" + (f" | {more} more" * (more > 0))
+        )
+    if len(inferred) > DATASETS_SHOWN:
+        say(f"... and {len(inferred) - DATASETS_SHOWN} more datasets: see `inferred` in manifest.json")
+    skipped = [f"{file} of {d.name}: {cause}" for d in manifest.datasets for file, cause in d.skipped.items()]
+    for cause in skipped[:DATASETS_SHOWN]:
+        say(f"skipped {cause}")
+    if len(skipped) > DATASETS_SHOWN:
+        say(f"... and {len(skipped) - DATASETS_SHOWN} more: see `skipped` in manifest.json")
+
+    statuses = built.statuses
+    rejected = "".join(
+        f", {count:,} {status}" for status, count in statuses.most_common() if status != "kept"
+    )
+    by_tier = [sum(counts) for counts in zip(*(part.kept_series for part in manifest.parts), strict=True)]
+    points = sum(sum(part.kept_points) for part in manifest.parts)
+    against = ", ".join(benchmark.name for benchmark in manifest.checked_against)
+    say(f"series  {statuses.total():,} read: {statuses['kept']:,} kept ({points:,} points){rejected}")
+    say(f"tiers   {'  '.join(f'{tier}: {count:,}' for tier, count in enumerate(by_tier, 1))}")
+    if any(dataset.origin == "real" for dataset in manifest.datasets):
+        say(f"leaks   checked against {against}" if against else "leaks   unchecked (see --exclude)")
+    fresh = len(manifest.parts) - built.reused
+    say(f"parts   {fresh:,} built, {built.reused:,} reused, in {duration(seconds)}")
+    if not statuses["kept"]:
+        say("warning: no series was kept, so this corpus cannot be trained on")
+    print(f"corpus  {built.corpus.path}  fingerprint {manifest.fingerprint[:16]}")

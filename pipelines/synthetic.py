@@ -1,0 +1,138 @@
+"""Generated series as a dataset of a corpus, or as Parquet files in the GluonTS layout."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import synth
+from corpus.build.ingest import Batch, Remarks
+from corpus.build.lock import exclusive, refuse_foreign
+from corpus.build.run import MapTasks
+from corpus.folder import FIRST_CONTACT, Folder
+from corpus.manifest import Dataset, checksum
+from corpus.packed import Packed
+from pipelines.errors import PipelineError
+
+DATASET = "synthetic"
+BLOCK_POINTS = 8_000_000
+BLOCK_SERIES = 65_536
+MOST_BLOCKS = 1_000_000
+MARKER = ".kairos-synth"
+SETTINGS_FILE = "_settings.json"  # Parquet readers pass over names with a leading underscore
+START, FREQ = datetime(2000, 1, 1), "h"  # placeholders: GluonTS requires both
+
+
+@dataclass(frozen=True)
+class Block:
+    """Series `first` to `first + count` of one family: one task, and one part or file."""
+
+    settings: synth.SynthSettings
+    family: str
+    first: int
+    count: int
+    dataset: str = DATASET
+    real: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.family}-{self.first:012d}"
+
+    @property
+    def key(self) -> str:
+        settings, family = self.settings, self.family
+        ranges = getattr(settings.ranges, family).model_dump_json()
+        return repr(
+            (synth.VERSION, self.label, self.count, settings.length_of(family), settings.seed, ranges)
+        )
+
+    def batches(self, remarks: Remarks) -> Iterator[Batch]:
+        draws = self.settings.draw(self.family, self.count, self.first)
+        known = {
+            "item_id": [f"{self.family}-{number}" for number in range(self.first, self.first + self.count)],
+            "family": pa.repeat(self.family, self.count),
+            "parameters": pd.DataFrame(draws.parameters).to_json(orient="records", lines=True).splitlines(),
+            "repeated_stamps": np.zeros(self.count, np.int64),
+        }
+        offsets = np.arange(self.count + 1) * draws.values.shape[1]
+        yield Packed(draws.values.reshape(-1), offsets), pa.table(known)
+
+
+def blocks(settings: synth.SynthSettings) -> list[Block]:
+    """The cuts depend on the lengths alone, so asking for more series keeps the full blocks."""
+    counts = settings.counts()
+    sizes = {
+        family: min(max(BLOCK_POINTS // settings.length_of(family), 1), BLOCK_SERIES) for family in counts
+    }
+    if sum(counts[family] // size for family, size in sizes.items()) > MOST_BLOCKS:
+        raise PipelineError(
+            f"{settings.series:,} synthetic series need over {MOST_BLOCKS:,} parts: ask for fewer"
+        )
+    return [
+        Block(settings, family, first, min(size, counts[family] - first))
+        for family, size in sizes.items()
+        for first in range(0, counts[family], size)
+    ]
+
+
+def dataset(settings: synth.SynthSettings) -> Dataset:
+    source = f"seed {settings.seed}, length {settings.length}: {', '.join(settings.families)}"
+    return Dataset(name=DATASET, source=source, origin="synthetic", domain="synthetic", licence="generated")
+
+
+def check_export(out: str, settings: synth.SynthSettings) -> bytes:
+    """Refuse a folder that holds anything but this same export. Returns its settings file."""
+    folder = Folder(out, FIRST_CONTACT)
+    refuse_foreign(folder, MARKER)
+    record = {"format_version": 1, "generators": synth.VERSION, "synthetic": settings.model_dump(mode="json")}
+    wanted = json.dumps(record, indent=1).encode()
+    if folder.read(SETTINGS_FILE) not in (None, wanted):
+        raise PipelineError(f"{folder.path} was generated with other settings: choose another output")
+    return wanted
+
+
+def export(out: str, settings: synth.SynthSettings, map_tasks: MapTasks = map) -> int:
+    """Write one Parquet file per block, and return how many were there already."""
+    check_export(out, settings)
+    folder = Folder(out)
+    with exclusive(folder, MARKER):
+        folder.ensure(SETTINGS_FILE, check_export(out, settings))
+        present = {found[1]: found[0] for found in map(_FILE.fullmatch, folder.names()) if found}
+        tasks = [(block, present.get(block.label)) for block in blocks(settings)]
+        reused = sum(map_tasks(partial(_export_block, folder), tasks))
+        folder.remove_drafts()
+    return reused
+
+
+_FILE = re.compile(r"(\w+-\d{12})-([0-9a-f]{16})\.parquet")  # the block's label, the file's checksum
+
+
+def _export_block(folder: Folder, task: tuple[Block, str | None]) -> bool:
+    block, earlier = task
+    if earlier:
+        if earlier.endswith(f"{checksum(folder.read(earlier) or b'')}.parquet"):
+            return True
+        folder.remove(earlier)
+    packed, known = next(block.batches(Remarks()))
+    table = pa.table(
+        {
+            "item_id": known["item_id"],
+            "start": pa.repeat(pa.scalar(START, pa.timestamp("ms")), block.count),
+            "freq": pa.repeat(FREQ, block.count),
+            "target": pa.ListArray.from_arrays(packed.offsets.astype(np.int32), packed.values),
+            "family": known["family"],
+            "parameters": known["parameters"],
+        }
+    )
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", use_dictionary=["freq", "family"])
+    data = sink.getvalue().to_pybytes()
+    folder.write(f"{block.label}-{checksum(data)}.parquet", data)
+    return False
