@@ -22,9 +22,9 @@ def cycles(
 
     A period of 1 gives ones.
     """
-    codes = np.array([_CODES[each] for each in shape[:, 0].tolist()])
+    codes = np.array([_CODES[each] for each in shape[:, 0].tolist()], np.int64)
     out = np.empty((len(dice), length), np.float32)
-    table = np.empty(period.max())
+    table = np.empty(period.max(initial=1))
     _repeat(out, table, codes, period.ravel(), phase.ravel(), dice.uniforms(name, _CONTROLS + _KNOTS))
     return out
 
@@ -81,6 +81,12 @@ def _repeat(
         for step in range(period):
             table[step] = (table[step] - low) / (high - low) if high > low else 1.0
         step = (phases[row] + (lowest if shapes[row] == SMOOTH else 0)) % period
-        for time in range(out.shape[1]):
+        done = min(period, out.shape[1])
+        for time in range(done):
             out[row, time] = table[step]
             step = step + 1 if step + 1 < period else 0
+        while done < out.shape[1]:  # doubling copies vectorise, whatever the period
+            source, target = out[row, :done], out[row, done : 2 * done]
+            for time in range(len(target)):
+                target[time] = source[time]
+            done *= 2

@@ -10,11 +10,16 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from synth.jit import kernel
 from synth.ranges import Span
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+# The normal quantile at 128 tail probabilities an octave, from 2^-32 to 1/2, so that a probability's
+# float32 bits index the table. Interpolating is within 1e-5, and faster than Box-Muller.
+_TAILS = (np.arange(127 << 7, (158 << 7) + 2, dtype=np.int32) << 16).view(np.float32)
+_QUANTILES = ndtri(_TAILS.astype(np.float64) * 2.0**-32)
 
 
 @kernel
@@ -33,6 +38,19 @@ def _fill(out: np.ndarray, indices: np.ndarray, key: np.uint64) -> None:
             # 23 bits and a half fit float32 exactly, and are never 0 or 1.
             bits = np.int32(_mix(state) >> np.uint64(41))
             out[row, position] = (np.float32(bits) + np.float32(0.5)) * np.float32(2.0**-23)
+
+
+@kernel
+def _fill_normal(out: np.ndarray, indices: np.ndarray, key: np.uint64, quantiles: np.ndarray) -> None:
+    for row in range(out.shape[0]):
+        state = _mix(key + indices[row] * _GOLDEN)
+        for position in range(out.shape[1]):
+            state += _GOLDEN
+            bits = np.int64(_mix(state) >> np.uint64(32))
+            tail = np.float32(bits >> 1 | 1).view(np.int32) - (127 << 23)
+            cell = np.uint64(tail >> 16)
+            low, high = quantiles[cell], quantiles[cell + np.uint64(1)]
+            out[row, position] = (low + (high - low) * (tail & 0xFFFF) * 2.0**-16) * (1 - 2 * (bits & 1))
 
 
 @lru_cache(maxsize=4096)
@@ -66,18 +84,15 @@ class Dice:
 
     def noise(self, name: str, width: int = 1, degrees: np.ndarray | None = None) -> np.ndarray:
         """float32 [series, width] of variance 1: Student's t where `degrees` is above 0, else Gaussian."""
-        radius = self.uniforms(name + "/radius", width)
-        np.log(radius, out=radius)
-        radius *= -2
-        if degrees is not None:
-            # Box-Muller with the radius of Bailey's polar method (1994), rescaled to variance 1.
+        out = np.empty((len(self), width), np.float32)
+        _fill_normal(out, self.indices, _key(self.seed, self.family, name + "/normal"), _QUANTILES)
+        if degrees is not None and degrees.any():
+            # Bailey's polar method (1994), rescaled to variance 1.
             heavy = np.flatnonzero(degrees)
-            radius[heavy] = (np.exp(radius[heavy] / degrees[heavy]) - 1) * (degrees[heavy] - 2)
-        np.sqrt(radius, out=radius)
-        angle = self.uniforms(name + "/angle", width)
-        angle *= 2 * np.pi
-        radius *= np.cos(angle, out=angle)
-        return radius
+            radius, angle = (self.rows(heavy).uniforms(name + part, width) for part in ("/radius", "/angle"))
+            radius = (np.exp(np.log(radius) * (-2 / degrees[heavy])) - 1) * (degrees[heavy] - 2)
+            out[heavy] = np.sqrt(radius) * np.cos(2 * np.pi * angle)
+        return out
 
     def keep(self, name: str, column: np.ndarray) -> np.ndarray:
         self.parameters[name] = column[:, 0]

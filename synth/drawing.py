@@ -37,7 +37,7 @@ _FAMILIES: dict[str, tuple[type[Ranges], Callable[[Dice, int, Any], np.ndarray]]
 FAMILIES = tuple(_FAMILIES)
 
 # Large enough to hide Python's share, small enough for the temporaries to stay in the CPU's cache.
-_BLOCK_POINTS, _BLOCK_SERIES = 2**18, 256
+_BLOCK_POINTS, _BLOCK_SERIES = 2**17, 256
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from synth.settings import SynthSettings
 def draw_gallery(
     path: str | Path, settings: SynthSettings | None = None, columns: int = 4, points: int = 1024
 ) -> None:
-    """Write a PNG with a row for each family: the last `points` points of its first `columns` series."""
+    """Write a PNG with a row for each family: up to `points` last points of its first `columns` series."""
     if columns < 1 or points < 1:
         raise SynthError("a gallery needs at least one column and one point")
     settings = settings or SynthSettings()
@@ -21,7 +21,8 @@ def draw_gallery(
     for row, (family, axes) in enumerate(zip(settings.families, grid, strict=True)):
         draws = settings.draw(family, columns)
         for axis, values, period in zip(axes, draws.values, draws.parameters["period"], strict=True):
-            axis.plot(values[-points:], color=f"C{row}", linewidth=0.6)
+            shown = min(points, max(20 * period, 200)) if period > 1 else points  # more cycles blur
+            axis.plot(range(len(values))[-shown:], values[-shown:], color=f"C{row}", linewidth=0.6)
             axis.set_title(family + (f", period {period}" if period > 1 else ""), loc="left", size=8, pad=2)
             axis.margins(x=0)
             axis.tick_params(labelsize=6, length=2, pad=1)

@@ -18,6 +18,12 @@ def progress(length: int) -> np.ndarray:
     return np.arange(length, dtype=np.float32) / length
 
 
+def add(values: np.ndarray, part: np.ndarray, size: np.ndarray) -> None:
+    """values += size * part without a temporary, whose fresh pages cost more than the sum. Spoils `part`."""
+    part *= size
+    values += part
+
+
 @kernel
 def _arma(x: np.ndarray, roots: np.ndarray, second_roots: np.ndarray, mas: np.ndarray) -> None:
     for row in range(x.shape[0]):
@@ -87,12 +93,13 @@ def broken_line(dice: Dice, name: str, gap: np.ndarray | float, length: int) -> 
 def standardise(x: np.ndarray) -> np.ndarray:
     """Give each row mean 0 and deviation 1 (a constant row becomes 0), in place."""
     for row in range(x.shape[0]):
-        total = squares = 0.0
-        for value in x[row]:
-            total += value
-        mean = total / x.shape[1]
-        for value in x[row]:
-            squares += (value - mean) * (value - mean)
+        first, total, squares = np.float64(x[row, 0]), 0.0, 0.0
+        for time in range(x.shape[1]):
+            offset = x[row, time] - first  # so that one pass loses no digits to a large mean
+            total += offset
+            squares += offset * offset
+        mean = first + total / x.shape[1]
+        squares -= total * total / x.shape[1]
         scale = np.sqrt(x.shape[1] / squares) if squares > 0 else 0.0
         for time in range(x.shape[1]):
             x[row, time] = (x[row, time] - mean) * scale

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from synth.cycles import cycles
 from synth.dice import Dice
-from synth.processes import arma, progress, standardise
+from synth.processes import add, arma, progress, standardise
 from synth.ranges import Choices, Period, Probability, Ranges, Shape, Size, Span, Within
 
 
@@ -49,15 +49,17 @@ def generate(dice: Dice, length: int, ranges: CompositeRanges) -> np.ndarray:
     second = period * dice.choice("second_period", ranges.second_multiples)
     second = dice.keep("second_period", np.where(height > 0, second, 1))
     shape = dice.choice("second_shape", ranges.shapes)
-    values += height * cycles(dice, "second_cycle", shape, second, dice.below("second_phase", second), length)
+    phase, rows = dice.below("second_phase", second), np.flatnonzero(height)
+    cycle = cycles(dice.rows(rows), "second_cycle", shape[rows], second[rows], phase[rows], length)
+    values[rows] += height[rows] * cycle
 
     has_trend = ~seasonal | (dice.uniforms("has_trend") < ranges.trend_probability)
     size = dice.keep("trend_size", dice.log_uniform("trend_size", ranges.trend_size) * has_trend)
     sign = np.where(dice.uniforms("trend_sign") < 0.5, np.float32(-1), np.float32(1))
-    values += sign * size * _trend(dice, length, ranges)
+    add(values, _trend(dice, length, ranges), sign * size)
 
     noise = dice.sometimes("noise", ranges.noise_probability, ranges.noise)
-    values += noise * dice.noise("shocks", length)
+    add(values, dice.noise("shocks", length), noise)
     return values
 
 

@@ -1,7 +1,7 @@
 """Gaussian processes whose kernel is a random sum of products of periodic, smooth and linear kernels.
 
 A sum of kernels is a sum of independent draws, and a linear factor multiplies a draw by a line. What is
-left is stationary, and is drawn by circulant embedding in O(n log n), where a Cholesky factor costs O(n^3).
+left is stationary, and is drawn by recursion or circulant embedding: O(n log n), against Cholesky's O(n^3).
 """
 
 import math
@@ -13,7 +13,7 @@ from scipy.fft import next_fast_len
 
 from synth.dice import Dice
 from synth.jit import kernel
-from synth.processes import progress
+from synth.processes import add, progress, revert
 from synth.ranges import Choices, Period, Probability, Ranges, Size, Span, Within
 
 Kernel = Literal["periodic", "periodic*rbf", "rbf", "matern", "constant"]
@@ -84,59 +84,72 @@ def generate(dice: Dice, length: int, ranges: GaussianProcessRanges) -> np.ndarr
         scale = np.where(periodic, *(dice.log_uniform(name + "scale", span) for span in spans))
         scale = dice.keep(name + "scale", scale * length)
 
-        draws = np.zeros_like(values)
-        for row in np.flatnonzero(used):
-            root = _spectrum_root(
-                kind[row, 0], length, period[row].item(), smoothness[row].item(), scale[row].item()
-            )
-            # Hartley transform: like the Fourier transform it diagonalises the circulant, and it is real.
-            waves = np.fft.rfft(root * dice.rows(slice(row, row + 1)).noise(name + "shocks", len(root))[0])
-            tail = waves[(len(root) - 1) // 2 : 0 : -1]
-            circle = np.concatenate([waves.real - waves.imag, tail.real + tail.imag])
-            draws[row] = (
-                circle[:length] if len(root) >= length else np.tile(circle, length // len(root) + 1)[:length]
-            )
-
+        draws = _stationary(dice, name, length, kind[:, 0], period[:, 0], smoothness[:, 0], scale)
         linear = dice.chance(name + "linear", ranges.linear_probability) | (kind == "constant")
-        line = 2 * (progress(length) - dice.uniform(name + "origin", (-0.5, 1.5)))
-        draws *= np.where(dice.keep(name + "linear", linear), line, 1)
-        values += dice.log_uniform(name + "weight", ranges.weight) * draws
+        rows = np.flatnonzero(dice.keep(name + "linear", linear))
+        draws[rows] *= 2 * (progress(length) - dice.uniform(name + "origin", (-0.5, 1.5))[rows])
+        add(values, draws, dice.log_uniform(name + "weight", ranges.weight))
     dice.keep("period", first_period)
     return values
 
 
-def _spectrum_root(kind: str, length: int, period: int, smoothness: float, scale: float) -> np.ndarray:
-    """The square roots of a circulant's eigenvalues over its size; its corner is the kernel's matrix."""
-    if kind in ("periodic", "constant"):
-        size, power = period, 0
-    else:
-        # Past this reach the kernel is below 5e-5, so the circle's far side adds no more than that.
-        power, reach = (1, 10 * scale) if kind == "matern" else (2, 4.5 * scale)
-        size = next_fast_len(length + math.ceil(reach), real=True)
-    covariance = np.zeros(size)
-    _wrap_kernel(covariance, np.empty(min(period, size)), period, smoothness, scale, power)
-    half = np.sqrt(np.maximum(np.fft.rfft(covariance).real, 0) / size)
-    return np.concatenate([half, half[(size - 1) // 2 : 0 : -1]])
+def _stationary(
+    dice: Dice,
+    name: str,
+    length: int,
+    kinds: np.ndarray,
+    periods: np.ndarray,
+    smoothness: np.ndarray,
+    scales: np.ndarray,
+) -> np.ndarray:
+    """One draw of variance 1 from each row's kernel; zeros where that is `none`."""
+    out = np.zeros((len(dice), length), np.float32)
+    rows = kinds == "constant"
+    out[rows] = dice.rows(rows).noise(name + "shocks")
+    rows = kinds == "matern"  # of order 1/2, which is an AR(1)
+    out[rows] = revert(dice.rows(rows).noise(name + "shocks", length), scales[rows])
+    # Row by row: a batched FFT may round a row differently from its neighbours.
+    for row in np.flatnonzero(np.isin(kinds, ("periodic", "periodic*rbf", "rbf"))).tolist():
+        period = periods.item(row)
+        if kinds[row] == "periodic":
+            size, scale = period, math.inf
+        else:
+            # The RBF kernel is 4e-5 at 4.5 scales, and the circle's far side adds no more than that.
+            scale = scales.item(row)
+            size = next_fast_len(length + math.ceil(4.5 * scale), real=True)
+        eigenvalues = np.fft.rfft(_wrapped_kernel(np.zeros(size), period, smoothness.item(row), scale))
+        shocks = dice.rows(slice(row, row + 1)).noise(name + "shocks", 2 * len(eigenvalues))
+        circle = np.fft.irfft(_colour(shocks.view(np.complex64)[0], eigenvalues, size), size)
+        out[row] = circle[:length] if size >= length else np.tile(circle, length // size + 1)[:length]
+    return out
 
 
 @kernel
-def _wrap_kernel(
-    out: np.ndarray, cycle: np.ndarray, period: int, smoothness: float, scale: float, power: int
-) -> None:
-    """exp(-2 sin^2(pi lag / period) / smoothness^2 - (lag / scale)^power / power), both ways round a circle.
+def _wrapped_kernel(out: np.ndarray, period: int, smoothness: float, scale: float) -> np.ndarray:
+    """exp(-2 sin^2(pi lag / period) / smoothness^2 - lag^2 / (2 scale^2)), added both ways round a circle.
 
-    Wrapping keeps it positive definite. Power 0 leaves the periodic factor alone, which fits its circle.
+    Wrapping keeps it positive definite. With an infinite scale the circle is one period, and needs none.
     """
+    lags = int(min(len(out), 8 * scale + 1))
+    cycle = np.empty(min(period, lags))
     for lag in range(len(cycle)):
         cycle[lag] = math.exp(-2 * (math.sin(math.pi * lag / period) / smoothness) ** 2)
-    for lag in range(len(out)):
-        if power == 0:
-            out[lag] = cycle[lag]
-            continue
-        exponent = lag / scale if power == 1 else 0.5 * (lag / scale) ** 2
-        if exponent > 30:
-            break
-        value = cycle[lag % period] * math.exp(-exponent)
-        out[lag] += value
-        if lag > 0:
-            out[len(out) - lag] += value
+    # A Gaussian's ratio from lag to lag is geometric, so two products stand for most exponentials.
+    step, rbf, ratio, ratio_step = 0, 1.0, 1.0, math.exp(-1 / scale**2)
+    for lag in range(lags):
+        if lag % 64 == 0:
+            rbf, ratio = math.exp(-0.5 * (lag / scale) ** 2), math.exp(-(lag + 0.5) / scale**2)
+        out[lag] += cycle[step] * rbf
+        if lag > 0 and scale < math.inf:
+            out[len(out) - lag] += cycle[step] * rbf
+        step, rbf, ratio = step + 1 if step + 1 < period else 0, rbf * ratio, ratio * ratio_step
+    return out
+
+
+@kernel
+def _colour(shocks: np.ndarray, eigenvalues: np.ndarray, size: int) -> np.ndarray:
+    """Scale complex normals, in place, into the half spectrum of a draw with these eigenvalues."""
+    for k in range(len(shocks)):
+        parts = 1 if k == 0 or 2 * k == size else 2  # the zero and Nyquist bins have no imaginary part
+        shocks[k] *= math.sqrt(max(eigenvalues[k].real, 0.0) * size / parts)
+    return shocks

@@ -19,23 +19,23 @@ _PAIRS = (
 class SeasonalArimaRanges(Ranges):
     periods: Choices[tuple[Period, Period]] = _PAIRS
     """The periods of carrier and envelope; 1 is none"""
-    memory: Annotated[Span, Within(1e-3, 2)] = (0.02, 0.5)
+    memory: Annotated[Span, Within(1e-3, 2)] = (0.04, 0.6)
     """The memory of the carrier's first AR root, in periods; long is smooth"""
-    seasonal_memory: Duration = (8, 3000)
+    seasonal_memory: Duration = (15, 5000)
     """The number of cycles over which a pattern is forgotten"""
-    seasonal_ratio: Size = (0.7, 15)
+    seasonal_ratio: Size = (1.2, 25)
     """The deviation of the repeating part over that of the rest, as far as the memory allows"""
     integrated_probability: Probability = 0.08
     """The carrier is integrated once"""
-    depth: LogSize = (0.03, 0.6)
+    depth: LogSize = (0.02, 0.5)
     """The deviation of the envelope's logarithm"""
     offset: Annotated[Span, Within(0, 100)] = (0, 5)
     """The carrier's mean, in deviations; a high one makes the envelope move the level"""
     noise_probability: Probability = 0.85
     """Has observation noise"""
-    noise: Size = (0.01, 0.8)
+    noise: Size = (0.01, 0.7)
     """Its deviation at the mean level, in carrier deviations"""
-    coupling: Annotated[Span, Within(0, 2)] = (0, 0.6)
+    coupling: Annotated[Span, Within(0, 2)] = (0, 0.5)
     """The rise in log noise for one deviation of the carrier"""
     heavy_tail_probability: Probability = 0.3
     """The noise is Student's t"""
