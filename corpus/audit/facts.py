@@ -1,0 +1,74 @@
+"""A corpus under audit: its views for a given run, and the figures that summary and report share."""
+
+import os
+from collections.abc import Generator
+from functools import cached_property
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from corpus import views
+from corpus.errors import CorpusError
+from corpus.opened import Corpus
+
+Row = dict[str, Any]
+COUNTS = ("read", "kept", "duplicates", "leaks", "unscorable", "points")
+
+
+class Audit:
+    """`steps` and `batch_size` describe the run whose repeats are counted. `old` is a corpus to compare."""
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        steps: int = views.STEPS,
+        batch_size: int = views.BATCH_SIZE,
+        old: Corpus | None = None,
+    ) -> None:
+        self.corpus, self.manifest, self.old = corpus, corpus.manifest, old
+        self.steps, self.batch_size = steps, batch_size
+        before = (old.folder, old.manifest) if old else None
+        self.connection = views.connect(corpus.folder, corpus.manifest, steps, batch_size, before)
+
+    def batches(self, query: str) -> Generator[pa.RecordBatch, None, None]:
+        """The last statement's rows as they come, after an empty batch that names the columns."""
+        with views.plain_errors():
+            result = self.connection.sql(query)
+            if result is None:
+                raise CorpusError("the SQL returns no rows: end it with a query, such as FROM datasets")
+            with result.to_arrow_reader(10_000) as reader:
+                yield pa.RecordBatch.from_pylist([], reader.schema)
+                yield from reader
+
+    def rows(self, query: str) -> list[Row]:
+        return [row for batch in self.batches(query) for row in batch.to_pylist()]
+
+    @cached_property
+    def datasets(self) -> list[Row]:
+        """The most drawn first. This is the summary's one scan of the catalog."""
+        return self.rows("FROM datasets ORDER BY draw_share DESC, dataset")
+
+    @cached_property
+    def tiers(self) -> list[Row]:
+        """The five real tiers, then the synthetic series."""
+        rows = self.rows("FROM tiers")
+        return [row | {"name": f"tier {row['tier']}" if row["tier"] else "synthetic"} for row in rows]
+
+    @cached_property
+    def totals(self) -> dict[str, int]:
+        return {count: sum(row[count] for row in self.datasets) for count in COUNTS}
+
+    @property
+    def run(self) -> str:
+        return f"{self.steps:,} steps of {self.batch_size:,}"
+
+
+def attach(
+    path: str | os.PathLike[str], connection: duckdb.DuckDBPyConnection | None = None
+) -> duckdb.DuckDBPyConnection:
+    """Add a corpus's views, as temporary ones, to your own DuckDB connection or to a new one."""
+    corpus, connection = Corpus.open(path), connection or duckdb.connect()
+    with views.plain_errors():
+        root = views.register(connection, corpus.folder, corpus.manifest)
+        return connection.execute(views.script(root, corpus.manifest))

@@ -1,0 +1,54 @@
+"""The audit on one screen."""
+
+import textwrap
+
+from corpus.audit.facts import Audit, Row
+from corpus.audit.findings import findings
+from corpus.audit.text import aligned, compact, counted, listed, percent, printable, times
+
+DATASETS_SHOWN = 8
+WIDTH = 100
+
+
+def summary(audit: Audit) -> str:
+    total, real = audit.totals, [row for row in audit.datasets if row["origin"] == "real"]
+    rejected = {"duplicate": total["duplicates"], "leaked": total["leaks"], "unscorable": total["unscorable"]}
+    lines = [
+        f"corpus  {printable(audit.corpus.path)}  fingerprint {audit.corpus.fingerprint[:16]}",
+        f"series  {total['read']:,} read from {counted(len(audit.datasets), 'dataset')}: "
+        f"{total['kept']:,} kept ({compact(total['points'])} points)"
+        + "".join(f", {count:,} {reason}" for reason, count in rejected.items() if count),
+        f"leaks   {leak_status(audit)}",
+        f"run     {audit.run} windows (--steps, --batch-size)",
+        "",
+    ]
+    table = [["", "series", "points", "of points", "of draws", "repeats"]]
+    table += [_cells(row["name"], row["series"], row) for row in audit.tiers]
+    if real:
+        table.append([""] * len(table[0]))
+        table += [_cells(row["dataset"], row["kept"], row) for row in real[:DATASETS_SHOWN]]
+    lines += aligned(table)
+    if rest := real[DATASETS_SHOWN:]:
+        share = percent(sum(row["draw_share"] for row in rest))
+        lines.append(f"and {len(rest):,} more with {share} of the draws (--query datasets)")
+
+    found = findings(audit)
+    lines += ["", counted(len(found), "finding") if found else "no findings"]
+    for finding in found:
+        line = f"  {finding.kind:11}{finding.text()}"
+        lines += textwrap.wrap(line, WIDTH, subsequent_indent=" " * 13, break_on_hyphens=False)
+    return "\n".join(lines)
+
+
+def leak_status(audit: Audit) -> str:
+    if audit.manifest.leak_status == "unchecked":
+        return "unchecked"
+    benchmarks = audit.manifest.checked_against
+    names = listed([printable(benchmark.name, 40) for benchmark in benchmarks], 3)
+    series = sum(benchmark.series for benchmark in benchmarks)
+    return f"checked against {names} ({series:,} series): {audit.totals['leaks']:,} found and excluded"
+
+
+def _cells(name: str, series: int, row: Row) -> list[str]:
+    shares = (percent(row["point_share"]), percent(row["draw_share"]))
+    return [printable(name, 40), f"{series:,}", compact(row["points"]), *shares, times(row["repeats"])]

@@ -1,0 +1,98 @@
+"""`kairos audit`: the summary, queries, a comparison and the report."""
+
+import argparse
+import os
+import sys
+from contextlib import closing
+
+import fsspec
+
+from corpus import Corpus, views
+from corpus.audit import KINDS, QUERIES, Audit, comparison, findings, formats, report_html, summary
+from corpus.audit.text import printable
+from pipelines import outputs
+from pipelines.errors import PipelineError
+from pipelines.options import positive
+from pipelines.terminal import say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("corpus", metavar="CORPUS", help="a folder or s3:// URL")
+    ask = parser.add_mutually_exclusive_group()
+    ask.add_argument("--query", choices=QUERIES, metavar="NAME", help=f"one of {', '.join(QUERIES)}")
+    ask.add_argument(
+        "--sql", help="a query over series, datasets, tiers, mixture, rejections, duplicates and leaks"
+    )
+    ask.add_argument("--views", action="store_true", help="print SQL that creates the views in any DuckDB")
+    parser.add_argument(
+        "--format", choices=("table", "csv", "json"), default="table", help="of a query's rows"
+    )
+    parser.add_argument("--compare", metavar="OLD", help="show what changed since this other corpus")
+    parser.add_argument("--html", metavar="FILE", help="also write the report, as one offline page")
+    parser.add_argument("--overwrite", action="store_true", help="replace the report if it exists")
+    run = "of the run whose repeats are counted (default: %(default)s)"
+    parser.add_argument("--steps", type=positive, default=views.STEPS, metavar="N", help=run)
+    parser.add_argument("--batch-size", type=positive, default=views.BATCH_SIZE, metavar="B", help=run)
+    parser.add_argument("--strict", action="store_true", help="exit with status 3 if there are findings")
+    parser.add_argument(
+        "--allow",
+        nargs="+",
+        action="extend",
+        default=[],
+        choices=KINDS,
+        metavar="KIND",
+        help=f"findings that --strict lets pass: {', '.join(KINDS)}",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    query = QUERIES[args.query] if args.query else args.sql
+    if args.format != "table" and query is None:
+        raise PipelineError(f"--format {args.format} needs --query or --sql, such as --query datasets")
+    if args.query == "changes" and not args.compare:
+        raise PipelineError("--query changes needs --compare OLD")
+    if args.views and args.compare:
+        raise PipelineError("--views describes one corpus: leave out --compare")
+    corpus, old = Corpus.open(args.corpus), Corpus.open(args.compare) if args.compare else None
+    if args.html:
+        _check_report(args.html, args.overwrite, [corpus, old] if old else [corpus])
+
+    audit = Audit(corpus, args.steps, args.batch_size, old)
+    if args.views:
+        print(views.script(corpus.path, corpus.manifest, args.steps, args.batch_size), end="")
+    elif query is not None:
+        _print_rows(audit, query, args.format)
+    else:
+        print(comparison(audit) if old else summary(audit), flush=True)
+    if args.html:
+        write_report(audit, args.html, args.overwrite)
+        say(f"report  {args.html}")
+    if args.strict and (failing := [f.kind for f in findings(audit) if f.kind not in args.allow]):
+        say(f"error: the audit has findings: {', '.join(failing)} (--allow KIND lets one pass)")
+        return 3
+    return 0
+
+
+def write_report(audit: Audit, path: str, overwrite: bool = False) -> None:
+    page = report_html(audit).encode()
+    with outputs.create(path, overwrite) as file:
+        file.write(page)
+
+
+def _check_report(path: str, overwrite: bool, corpora: list[Corpus]) -> None:
+    target = fsspec.url_to_fs(path)[1]
+    for corpus in corpora:
+        resolve = os.path.realpath if corpus.folder.local else str
+        if resolve(target).startswith(f"{resolve(corpus.folder.root)}/"):
+            raise PipelineError(f"{path} is inside {corpus.path}, which an audit never changes")
+    outputs.check_output(path, (".html", ".htm"), overwrite)
+
+
+def _print_rows(audit: Audit, query: str, style: str) -> None:
+    with closing(audit.batches(query)) as batches:
+        names, rows = formats.unpacked(batches)
+        if style == "csv":
+            shown = printable if sys.stdout.isatty() else str
+            formats.write_csv(names, rows, sys.stdout, lambda cell: shown(outputs.as_text(cell)))
+        else:
+            (formats.write_json if style == "json" else formats.write_table)(names, rows, sys.stdout)
