@@ -80,12 +80,6 @@ class Model:
         return forecasts
 
 
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text}")
-    return int(text)
-
-
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=f"a run, a model folder, a Hub id, or {BASELINE}")
     group = parser.add_argument_group("how the model forecasts")

@@ -17,7 +17,6 @@ from corpus.series import Series
 
 Target = str | os.PathLike[str] | BinaryIO
 INK, BLUE = "#222222", "#1f63b0"
-PANELS = 8
 
 
 def draw_forecasts(

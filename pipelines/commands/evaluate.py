@@ -15,14 +15,8 @@ from pipelines.evaluation import backtest, gift_eval, reports, tslib
 from pipelines.evaluation.benchmark import BenchmarkTask
 from pipelines.evaluation.runner import SavedResults, Task, run_tasks
 from pipelines.evaluation.scoring import Result
-from pipelines.models import (
-    BASELINE,
-    ForecastSettings,
-    Model,
-    add_model_arguments,
-    forecast_settings,
-    positive,
-)
+from pipelines.models import BASELINE, ForecastSettings, Model, add_model_arguments, forecast_settings
+from pipelines.options import positive
 from pipelines.outputs import check_output, create, csv_bytes
 from pipelines.read_options import add_read_arguments, read_options
 from pipelines.terminal import say

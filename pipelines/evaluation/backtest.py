@@ -124,5 +124,8 @@ def save_history(series: Iterable[Series], points: int, file: BinaryIO) -> None:
     """Parquet of the series without their last `points`: what a model may train on before the backtest."""
     with pq.ParquetWriter(file, HISTORY) as writer:
         for batch in batches((one for one in series if len(one.values) > points), 256):
-            rows = [(one.item_id, one.start, one.freq, one.values[:-points]) for one in batch]
+            rows = [
+                (one.item_id, one.start and one.start.replace(tzinfo=None), one.freq, one.values[:-points])
+                for one in batch
+            ]
             writer.write_table(pa.table(list(zip(*rows, strict=True)), schema=HISTORY))

@@ -77,6 +77,8 @@ def backtest_report(
     ]
     if skipped:
         lines.append(f"not scored, for want of observed values before or in the windows: {some(skipped)}")
+    notes = list(dict.fromkeys(note for result in results for note in result["notes"]))
+    lines += [f"read: {note}" for note in notes[:10]]
     sections = [
         f"Backtest of {count:,} series: the last {task.windows} x {task.horizon} points, season {seasons}",
         layout(backtest.summary_table(rows, names)),
