@@ -6,10 +6,15 @@ from typing import Any
 import numba
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile with numba. Sums may be reordered, so that they vectorise; NaN keeps its meaning."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+    options |= {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # a read-only install and home: nowhere to keep the cache
         return numba.njit(**options)(function)
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """A kernel that makes and returns no array, and so is spared numba's atomic reference counts."""
+    return kernel(function, _nrt=False)

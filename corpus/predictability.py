@@ -13,7 +13,7 @@ import numpy as np
 import scipy.fft
 
 from corpus.entropy import spectral_entropy
-from corpus.jit import kernel
+from corpus.jit import inner, kernel
 from corpus.packed import Packed
 
 SHORTEST = 8  # observed points
@@ -129,7 +129,7 @@ def _batch_skills(
     return skill
 
 
-@kernel
+@inner
 def _pulse_spacing(x: np.ndarray) -> int:
     """The distance between the first two steep rises: the period of a pulse train, however long."""
     after, steepest = x[1:], 0.0
@@ -145,7 +145,7 @@ def _pulse_spacing(x: np.ndarray) -> int:
     return 0
 
 
-@kernel
+@inner
 def _repeat_error(x: np.ndarray, gain: float, season: int) -> float:
     """Squared error of repeating the last season, over that of repeating the last value; at most 1."""
     if season == 0 or len(x) - season < 4:
@@ -196,7 +196,7 @@ def _fitted_error(
     return _select_terms(moments, min(moments[0, 0], 3 * moments[TERMS, TERMS] ** 2 / fourth))
 
 
-@kernel
+@inner
 def _fill_terms(
     x: np.ndarray, level: float, gain: float, season: int, start: int, rows: int, terms: np.ndarray
 ) -> None:

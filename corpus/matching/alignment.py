@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from corpus.jit import kernel
+from corpus.jit import inner, kernel
 from corpus.matching.duplicates import mix
 from corpus.matching.fingerprints import HALF, SPAN, STEP
 
@@ -36,7 +36,7 @@ class Stretch(NamedTuple):
     tolerance: float
 
 
-@kernel
+@inner
 def value_at(values: np.ndarray, start: int, span: int) -> float:
     """The mean of the observed points among `span`."""
     if span == 1:
@@ -49,7 +49,7 @@ def value_at(values: np.ndarray, start: int, span: int) -> float:
     return total / seen
 
 
-@kernel
+@inner
 def grow(corpus: Side, benchmark: Side, reach: int, pairs: np.ndarray) -> Stretch:
     """The stretch around the anchors where the sides agree; empty if even the shared window does not.
 
@@ -77,7 +77,7 @@ def grow(corpus: Side, benchmark: Side, reach: int, pairs: np.ndarray) -> Stretc
             )
         else:
             room = min(corpus.anchor // x_step, benchmark.anchor // y_step)
-        debt = 0
+        debt, latest = 0, pairs[1, REACH + direction * HALF]
         for distance in range(HALF + 1, min(room, reach) + 1):
             j = direction * distance
             x = value_at(xs, corpus.anchor + j * x_step, x_span) - x0
@@ -95,7 +95,7 @@ def grow(corpus: Side, benchmark: Side, reach: int, pairs: np.ndarray) -> Stretc
                     break
                 continue
             n, sx, sy, sxx, sxy, syy = n + 1, sx + x, sy + y, sxx + x * x, sxy + x * y, syy + y * y
-            debt = max(debt - 1, 0)
+            debt, latest = max(debt - (y != latest), 0), y  # a shared flat run makes up for no miss
             if debt == 0:
                 first, last = min(first, j), max(last, j)
     scale = (sxy - sx * sy / n) / (syy - sy * sy / n)
@@ -111,35 +111,58 @@ def evidence(stretch: Stretch, pairs: np.ndarray) -> float:
     """Bits for a copy in the stretch that `grow` has just left in `pairs`."""
     x = pairs[0, REACH + stretch.first : REACH + stretch.last + 1]
     y = pairs[1, REACH + stretch.first : REACH + stretch.last + 1]
-    flat = 1e-3 * stretch.tolerance
-    moving, misses, squares, finest = 0, 0, 0.0, np.inf
+    bits = _bits(x, y, stretch.tolerance, 0)
+    # Strangers share daily and weekly cycles too. Finding the cycle is dear, so it is left until last.
+    return bits if bits < ENOUGH else min(bits, _bits(x, y, stretch.tolerance, _season(y)))
+
+
+@kernel
+def _bits(x: np.ndarray, y: np.ndarray, tolerance: float, season: int) -> float:
+    surprises, flat = np.zeros(len(x)), 1e-3 * tolerance
+    moving, misses, squares, missed = 0, 0, 0.0, -2
     for t in range(2, len(x)):
-        surprise, miss = _surprise(y, t), abs(x[t] - y[t])
-        if miss > 1.5 * stretch.tolerance:
-            misses += 1
-        elif surprise > flat and miss == miss:
-            moving, squares, finest = moving + 1, squares + miss * miss, min(finest, surprise)
+        change, miss = y[t] - y[t - 1], abs(x[t] - y[t])
+        bend = abs(change - (y[t - 1] - y[t - 2]))
+        if miss > 1.5 * tolerance:
+            misses, missed = misses + 1, t
+        elif bend > flat and abs(change) > flat and miss == miss and t > missed + 2:
+            moving, squares, surprises[t] = moving + 1, squares + miss * miss, min(abs(change), bend)
+            if 0 < season < t and abs(change - (y[t - season] - y[t - season - 1])) < surprises[t]:
+                surprises[t] = abs(change - (y[t - season] - y[t - season - 1]))
     if moving < 8:
         return 0.0
-    noise = np.sqrt(squares / (moving - 2))
+    noise, finest, telling = max(np.sqrt(squares / (moving - 2)), flat), np.inf, 0
+    for surprise in surprises:
+        finest = min(finest, surprise) if surprise > 6 * noise else finest
+        telling += surprise > 2 * noise
+    if 3 * telling < moving and season == 0:
+        return 0.0
     # Agreement cannot be finer than the data: small counts agree exactly by chance.
-    resolution = max(2 * noise, finest / 4)
-    seen = np.zeros(8192, np.bool_)
-    bits, telling, previous, pattern = -4.0 * misses, 0, 0, np.uint64(0)
+    resolution = max(2 * noise, finest / 4 if finest < np.inf else 0.0)
+    seen, bits, previous, pattern = np.zeros(8192, np.bool_), -4.0 * misses, 0, np.uint64(0)
+    if noise > tolerance / 20:  # where the sides visibly differ, each point that tells nothing counts against
+        bits -= 0.5 * (moving - telling)
     for t in range(2, len(x)):
-        surprise = _surprise(y, t)
-        if surprise > max(resolution, flat) and abs(x[t] - y[t]) <= 1.5 * stretch.tolerance:
-            gain = np.log2(surprise / resolution)
+        if surprises[t] > resolution:
+            gain = np.log2(surprises[t] / resolution)
             event = mix(np.uint64((t - previous) * 4096 + int(3 * gain + 0.5) * 2 + (y[t] > y[t - 1])))
             pattern = pattern << np.uint64(16) | event >> np.uint64(48)  # the last four events
             slot = mix(pattern) >> np.uint64(51)
             bits += 0.0 if seen[slot] else min(gain, 10.0)
-            seen[slot], telling, previous = True, telling + 1, t
-    return bits if 3 * telling >= moving else 0.0
+            seen[slot], previous = True, t
+    return bits
 
 
 @kernel
-def _surprise(y: np.ndarray, t: int) -> float:
-    change = y[t] - y[t - 1]
-    bend = abs(change - (y[t - 1] - y[t - 2]))
-    return min(abs(change), bend) if bend == bend else 0.0
+def _season(y: np.ndarray) -> int:
+    """The lag at which the changes repeat best."""
+    changes, season, least = y[1:] - y[:-1], 0, np.inf
+    for lag in range(2, min(len(y) // 3, 170)):
+        later, total, count = changes[lag:], 0.0, 0
+        for t in range(len(later)):
+            difference = abs(later[t] - changes[t])
+            total += difference if difference == difference else 0.0
+            count += difference == difference
+        if total / count < 0.9 * least:  # a multiple must be clearly better than the cycle itself
+            season, least = lag, total / count
+    return season

@@ -9,28 +9,61 @@ projection, 12 bits of wider context (which tells apart the identical windows of
 view. A check holds four more projections, a byte each. Similar windows have neighbouring keys.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from corpus.jit import kernel
+from corpus.jit import inner, kernel
 from corpus.matching.duplicates import fixed_weights
 
 FACTORS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 24, 30, 48, 60, 96, 144, 168, 288)
 STEP = np.array([1, *FACTORS, *FACTORS])  # per view: points from one value to the next
 SPAN = np.array([1, *FACTORS, *[1] * len(FACTORS)])  # per view: points averaged in a value
+SHORTEST = np.where(STEP <= 24, 28, 100)  # per view: the fewest values that are worth a look at every phase
 HALF = 8  # a window is its centre and 8 points on either side
+CHANGES = 2 * HALF
 RARE, COMMON = 7, 4  # landmark radii: stored (1 point in 15) and looked up (1 in 9, the rare ones too)
 TIE = 1.001  # bends closer than this are equal, and the first wins
 SHORT = 64  # a series of at most this length may lack a landmark: all its windows are used
-SHORTEST_VIEW = 24
 SEGMENT, OVERLAP = 1 << 18, 1 << 13  # long series are fingerprinted in overlapping segments
-SEARCH = 96  # values of a view that are searched for one landmark
+SEARCH = 128  # values of a view that are searched for one landmark
 CONTEXT = 32
+LANES = 136  # windows described at once, side by side so that it vectorises; no power of two, for the cache
 
 ENTRY = np.dtype([("key", "u8"), ("check", "u4"), ("position", "u4")])
-DIRECTIONS = fixed_weights(2 * HALF, 40)
-DIRECTIONS -= DIRECTIONS.mean(0)
-DIRECTIONS = (DIRECTIONS / np.linalg.norm(DIRECTIONS, axis=0)).astype(np.float32)
 CONTEXT_WEIGHTS = fixed_weights(1, 2 * CONTEXT)[0]
+
+
+def _directions() -> np.ndarray:
+    """[37, 16] unit vectors, blind to drift, and orthogonal in groups of 15 so that signs repeat less."""
+    rows = fixed_weights(37, CHANGES)
+    rows -= rows.mean(1, keepdims=True)
+    for d, row in enumerate(rows):
+        for earlier in rows[d - d % 15 : d]:
+            row -= (row * earlier).sum() * earlier
+        row /= np.sqrt((row * row).sum())
+    return rows.astype(np.float32)
+
+
+DIRECTIONS = _directions()
+DRIFT, GAIN, MOVES = CHANGES + 1, CHANGES + 2, CHANGES + 3  # the last rows of Workspace.windows
+NORM = CHANGES + len(DIRECTIONS)  # the last row of Workspace.shapes
+
+
+class Workspace(NamedTuple):
+    entries: np.ndarray
+    rows: np.ndarray  # [3, segment]
+    windows: np.ndarray  # [17 + 3, LANES], flat
+    shapes: np.ndarray  # [16 + 37 + 1, LANES], flat
+    signs: np.ndarray  # [LANES]
+
+
+@kernel
+def workspace(offsets: np.ndarray) -> Workspace:
+    size = min(np.diff(offsets).max(), SEGMENT) + 2 * SEARCH
+    shapes = np.zeros((CHANGES + len(DIRECTIONS) + 1) * LANES, np.float32)
+    windows, signs = np.zeros((CHANGES + 4) * LANES), np.zeros(LANES, np.uint32)
+    return Workspace(np.empty(2 * size, ENTRY), np.empty((3, size)), windows, shapes, signs)
 
 
 @kernel
@@ -38,153 +71,166 @@ def segments(length: int) -> range:
     return range(0, max(length - OVERLAP, 1), SEGMENT - OVERLAP)
 
 
-@kernel
-def plain_entries(x: np.ndarray, radius: int, entries: np.ndarray, work: np.ndarray) -> int:
+@inner
+def plain_entries(x: np.ndarray, radius: int, work: Workspace) -> int:
     """Fingerprint x, at most a segment, at its landmarks; return how many entries were written."""
-    centres = len(x) - 2 * HALF
+    centres, entries, windows = len(x) - CHANGES, work.entries, work.windows
     if centres <= 0:
         return 0
-    bend, rival, scratch = work[0, : len(x)], work[1, :centres], np.empty(56, np.float32)
+    bend, rival, landmarks = work.rows[0], work.rows[1], work.rows[2]
     bent, middle, after = bend[1:], x[1:], x[2:]
     for t in range(len(after)):
         bent[t] = abs(np.float64(after[t]) - 2.0 * middle[t] + x[t])
-    rival[:] = 0 if len(x) > SHORT else -1
+    rival[:centres] = 0 if len(x) > SHORT else -1
     for j in range(1, radius + 1 if len(x) > SHORT else 0):
         left, right = bend[HALF - j :], bend[HALF + j :]
         for t in range(centres):
             rival[t] = max(rival[t], max(left[t] * TIE, right[t] * (1 / TIE)))
-    landmarks, found, own = work[2], 0, bend[HALF:]
+    found, count, own = 0, 0, bend[HALF:]
     for t in range(centres):
-        landmarks[np.uint64(found)] = t + HALF
+        landmarks[np.uint64(found)] = t
         found += own[t] > rival[t]
-    count = 0
-    for i in range(found):
-        centre = int(landmarks[i])
-        key, check, gain = _describe(x, centre, scratch)
-        if gain:
-            entry = entries[count]
-            entry.key, entry.check, entry.position = key | _context(x, centre, gain), check, centre
-            count += 1
+    for batch in range(0, found, LANES):
+        lanes = min(LANES, found - batch)
+        for lane in range(lanes):
+            first = np.uint64(np.int64(landmarks[batch + lane]))
+            for t in range(CHANGES + 1):
+                windows[_at(t, lane)] = x[first + np.uint64(t)]
+            entries[count + lane].key, entries[count + lane].position = 0, first + np.uint64(HALF)
+        count = _describe(x, work, count, lanes)
     return count
 
 
-@kernel
-def view_entries(x: np.ndarray, entries: np.ndarray, work: np.ndarray) -> int:
+@inner
+def view_entries(x: np.ndarray, work: Workspace) -> int:
     """Fingerprint every view of x, at most a segment, at every phase; return how many were written."""
-    if len(x) < 2 * SHORTEST_VIEW:
+    if len(x) < 2 * SHORTEST[1]:
         return 0
-    sums, seen, level = work[0], work[1], np.nan
-    total = observed = sums[0] = seen[0] = 0.0
-    for t in range(len(x)):
-        if x[t] == x[t]:
-            level = level if observed else np.float64(x[t])
-            total += x[t] - level
-            observed += 1
-        sums[t + 1], seen[t + 1] = total, observed
-    values, bend, scratch = work[2, :SEARCH], work[2, SEARCH:], np.empty(56, np.float32)
-    count, gaps = 0, observed < len(x)
+    sums, seen, entries, windows = work.rows[0], work.rows[1], work.entries, work.windows
+    values, bend = work.rows[2, :SEARCH], work.rows[2, SEARCH:]
+    gaps, count, lanes = _accumulate(x, sums, seen), 0, 0
     for view in range(1, len(STEP)):
         step, span = STEP[view], SPAN[view]
-        if len(x) // step < SHORTEST_VIEW:
-            continue
         length = (len(x) - span + 1) // step  # of the shortest phase
-        probes = max(int(np.sqrt(length) / 8 + 0.5), length // 384, 1)
+        probes = max(int(np.sqrt(length) / 8 + 0.5), length // 384) if length >= SHORTEST[view] else 0
         for probe in range(probes):
-            first = max((2 * probe + 1) * length // (2 * probes) - 2 * HALF - 4, 0)
-            room = min(length - first, SEARCH)
+            first = max((2 * probe + 1) * length // (2 * probes) - (20 if probes > 1 else 50), 0)
             for start in range(first * step, (first + 1) * step):
                 # Walk to the first rare landmark, computing values of the view only as they are needed.
-                centre, filled, found = HALF, 0, False
-                while not found and centre + HALF < room:
-                    upto = min(centre + 2 * HALF, room)
-                    for j in range(filled, upto):
-                        a, b = np.uint64(start + j * step), np.uint64(start + j * step + span)
-                        if span == 1:
-                            values[np.uint64(j)] = x[a]
-                        else:
-                            mean = sums[b] - sums[a]
-                            values[np.uint64(j)] = mean / (seen[b] - seen[a]) if gaps else mean
-                    for j in range(max(filled, 2), upto):
-                        a, b, c = np.uint64(j - 2), np.uint64(j - 1), np.uint64(j)
-                        bend[b] = abs(values[c] - 2 * values[b] + values[a])
-                    filled = upto
-                    centre, found = _climb(bend, centre, filled)
+                centre, top, found, before, last = HALF, -1.0, False, 0.0, 0.0
+                for j in range(min(length - first, SEARCH)):
+                    a, b = np.uint64(start + j * step), np.uint64(start + j * step + span)
+                    value = np.float64(x[a]) if span == 1 else sums[b] - sums[a]
+                    if gaps and span > 1:
+                        value /= seen[b] - seen[a]
+                    sharpness = abs(value - 2 * last + before)  # of point j - 1
+                    values[j], bend[j], before, last = value, sharpness, last, value
+                    if j <= HALF:
+                        continue
+                    centre = max(centre, (j - 1) * (sharpness > TIE * top))  # no branch to mispredict
+                    top = sharpness if sharpness > top else top
+                    if j == centre + HALF:
+                        found, own = True, bend[np.uint64(centre + 1)]
+                        for k in range(1, RARE + 1):
+                            found &= own > TIE * bend[np.uint64(centre + 1 - k)]
+                            found &= bend[np.uint64(centre + 1 + k)] >= 0  # not NaN
+                        if found:
+                            break
+                        centre, top = j, -1.0
                 if not found:  # a short view may have no landmark; its copy is short too, and has all windows
-                    if length > SHORT:
+                    if length >= SHORT:
                         continue
                     centre = HALF
-                key, check, gain = _describe(values, centre, scratch)
-                if gain:
-                    entry = entries[count]
-                    entry.key, entry.check, entry.position = (
-                        key | np.uint64(view),
-                        check,
-                        start + centre * step,
-                    )
-                    count += 1
+                for t in range(CHANGES + 1):
+                    windows[_at(t, lanes)] = values[np.uint64(centre - HALF + t)]
+                entries[count + lanes].key, entries[count + lanes].position = view, start + centre * step
+                lanes += 1
+                if lanes == LANES:
+                    count, lanes = _describe(x, work, count, lanes), 0
+    return _describe(x, work, count, lanes)
+
+
+@inner
+def _accumulate(x: np.ndarray, sums: np.ndarray, seen: np.ndarray) -> bool:
+    """Running sums and counts of the observed points; True if some are missing."""
+    level, total, observed = 0.0, 0.0, 0
+    for t in range(len(x)):
+        if x[t] == x[t]:
+            level = np.float64(x[t])
+            break
+    for t in range(len(x)):
+        sums[t], seen[t] = total, observed
+        total += x[t] - level if x[t] == x[t] else 0.0
+        observed += x[t] == x[t]
+    sums[len(x)], seen[len(x)] = total, observed
+    return observed < len(x)
+
+
+@kernel
+def _at(row: int, lane: int) -> np.uint64:
+    """Unsigned, or numba's handling of negative indices would stop the loops from vectorising."""
+    return np.uint64(row * LANES + lane)
+
+
+@inner
+def _describe(x: np.ndarray, work: Workspace, count: int, lanes: int) -> int:
+    """Complete the entries of the waiting windows; drop those with a gap or no shape. Return the new count."""
+    entries, shapes, signs, windows = work.entries, work.shapes, work.signs, work.windows
+    _project(windows, shapes, signs, (lanes + 7) // 8 * 8)
+    waiting = entries[count:]
+    for lane in range(lanes):
+        gain, moves = windows[_at(GAIN, lane)], windows[_at(MOVES, lane)]
+        if moves < 3 or not gain * abs(windows[_at(DRIFT, lane)]) < 1e4:
+            continue
+        flip = signs[lane] & np.uint32(1)  # a negated copy gets the same key
+        code = np.uint32((signs[lane] ^ np.uint32(0xFFFFFFFF * flip)) * np.uint32(0x9E3779B1))  # scattered
+        scale, check = (1.0 - 2.0 * flip) * shapes[_at(NORM, lane)], 0
+        for d in range(33, 37):
+            check = check << 8 | int(128 + 127 * scale * shapes[_at(CHANGES + d, lane)])
+        rank = int(8192 + 8191 * scale * shapes[_at(CHANGES + 32, lane)])
+        view, centre, context = np.int64(waiting[lane].key), np.int64(waiting[lane].position), 0
+        if moves < 14 and view == 0 and CONTEXT <= centre < len(x) - CONTEXT:
+            around, total = x[centre - CONTEXT : centre + CONTEXT], 0.0
+            for t in range(len(around)):
+                total += (np.float64(around[t]) - around[CONTEXT]) * CONTEXT_WEIGHTS[t]
+            total *= 16 * gain * (1.0 - 2.0 * flip)
+            context = int(np.floor(total)) & 4095 if abs(total) < 1e15 else 0
+        entry = entries[np.uint64(count)]
+        entry.key = np.uint64(code) << np.uint64(32) | np.uint64(rank << 18 | context << 6 | view)
+        entry.check, entry.position = check, centre
+        count += 1
     return count
 
 
-@kernel
-def _climb(bend: np.ndarray, centre: int, filled: int) -> tuple[int, bool]:
-    """Move right to a rare landmark, or to the first centre whose window is not filled yet."""
-    while centre + HALF < filled:
-        own, left, right, jump, total = bend[np.uint64(centre)], 0.0, 0.0, 0, 0.0
-        for j in range(1, RARE + 1):
-            behind, ahead = bend[np.uint64(centre - j)], bend[np.uint64(centre + j)]
-            jump = j if ahead > TIE * right else jump
-            left, right, total = max(left, behind), max(right, ahead), total + behind + ahead
-        if right > TIE * own:
-            centre += jump
-        elif own > TIE * left and total == total:
-            return centre, True
-        else:
-            centre += RARE + 1
-    return centre, False
-
-
-@kernel
-def _describe(x: np.ndarray, centre: int, scratch: np.ndarray) -> tuple[np.uint64, np.uint32, float]:
-    """A window's key and check, and the signed gain that normalises it: 0 if it has a gap or no shape."""
-    first, one = np.uint64(centre - HALF), np.uint64(1)
-    drift = (np.float64(x[first + np.uint64(2 * HALF)]) - x[first]) / (2 * HALF)
-    size, moves = 0.0, 0
-    for t in range(2 * HALF):
-        change = np.float64(x[first + np.uint64(t) + one]) - x[first + np.uint64(t)]
-        size += abs(change - drift)
-        moves += change != 0
-    if moves < 3 or not size > 1e-4 * abs(drift):
-        return np.uint64(0), np.uint32(0), 0.0
-    gain, norm = HALF / size, np.float32(0)
-    for t in range(2 * HALF):
-        change = np.float64(x[first + np.uint64(t) + one]) - x[first + np.uint64(t)]
-        unit = np.float32((change - drift) * gain)
-        scratch[40 + t] = unit / (np.float32(1) + abs(unit))  # so that one spike does not drown the rest
-        norm += scratch[40 + t] * scratch[40 + t]
-    for d in range(40):
-        projection = np.float32(0)
-        for t in range(2 * HALF):
-            projection += scratch[40 + t] * DIRECTIONS[t, d]
-        scratch[d] = projection
-    signs = np.uint32(0)
-    for d in range(32):
-        signs |= np.uint32(scratch[d] > 0) << np.uint32(d)
-    flip = signs & np.uint32(1)  # a negated copy gets the same key
-    code = np.uint32((signs ^ np.uint32(0xFFFFFFFF * flip)) * np.uint32(0x9E3779B1))  # scattered, one to one
-    sign = np.float32(1.0 - 2.0 * flip)
-    scale, check = sign / np.sqrt(norm), np.uint32(0)
-    for d in range(4):
-        check = np.uint32(check << 8 | np.uint32(128 + 127 * scale * scratch[33 + d]))
-    rank = np.uint64(8192 + 8191 * scale * scratch[32])
-    return np.uint64(code) << np.uint64(32) | rank << np.uint64(18), check, gain * sign
-
-
-@kernel
-def _context(x: np.ndarray, centre: int, gain: float) -> np.uint64:
-    if not CONTEXT <= centre < len(x) - CONTEXT:
-        return np.uint64(0)
-    first, level, total = np.uint64(centre - CONTEXT), np.float64(x[centre]), 0.0
-    for t in range(2 * CONTEXT):
-        total += (x[first + np.uint64(t)] - level) * CONTEXT_WEIGHTS[t]
-    total *= 16 * gain
-    return np.uint64((np.int64(np.floor(total)) & 4095) << 6 if abs(total) < 1e15 else 0)
+@inner
+def _project(windows: np.ndarray, shapes: np.ndarray, signs: np.ndarray, lanes: int) -> None:
+    """Free each window's changes of drift and scale, and project them on the directions."""
+    for lane in range(lanes):
+        drift, size, moves = (windows[_at(CHANGES, lane)] - windows[lane]) / CHANGES, 0.0, 0.0
+        for t in range(CHANGES):
+            change = windows[_at(t + 1, lane)] - windows[_at(t, lane)]
+            size += abs(change - drift)
+            moves += 1.0 if change != 0 else 0.0
+        windows[_at(DRIFT, lane)], windows[_at(GAIN, lane)], windows[_at(MOVES, lane)] = drift, HALF / size, moves
+        shapes[_at(NORM, lane)], signs[lane] = 0, 0
+    for t in range(CHANGES):
+        for lane in range(lanes):
+            change = windows[_at(t + 1, lane)] - windows[_at(t, lane)]
+            unit = np.float32((change - windows[_at(DRIFT, lane)]) * windows[_at(GAIN, lane)])
+            shapes[_at(t, lane)] = unit / (np.float32(1) + abs(unit))  # one spike must not drown the rest
+    for lane in range(lanes):
+        norm = np.float32(0)
+        for t in range(CHANGES):
+            norm += shapes[_at(t, lane)] * shapes[_at(t, lane)]
+        shapes[_at(NORM, lane)] = np.float32(1) / np.sqrt(norm)
+    for d in range(len(DIRECTIONS)):
+        for lane in range(lanes):
+            projection = np.float32(0)
+            for t in range(CHANGES):
+                projection += shapes[_at(t, lane)] * DIRECTIONS[d, t]
+            shapes[_at(CHANGES + d, lane)] = projection
+    for lane in range(lanes):
+        bits = np.uint32(0)
+        for d in range(32):
+            bits |= np.uint32(shapes[_at(CHANGES + d, lane)] > 0) << np.uint32(d)
+        signs[lane] = bits

@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from corpus.jit import kernel
+from corpus.jit import inner, kernel
 from corpus.matching.alignment import ENOUGH, REACH, Side, evidence, grow
 from corpus.matching.fingerprints import (
     COMMON,
     ENTRY,
     RARE,
-    SEARCH,
     SEGMENT,
     plain_entries,
     segments,
     view_entries,
+    workspace,
 )
 
 NEIGHBOURS = 4  # entries tried on either side of a key
@@ -77,21 +77,16 @@ def _bucket_sort(entries: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray
 
 
 @kernel
-def _buffers(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    size = min(np.diff(offsets).max(), SEGMENT) + 2 * SEARCH + 1
-    return np.empty(2 * size, ENTRY), np.empty((3, size))
-
-
-@kernel
 def benchmark_entries(values: np.ndarray, offsets: np.ndarray, views: bool) -> np.ndarray:
     """The plain or the view entries of some series, with positions counted along `values`."""
-    entries, work = _buffers(offsets)
+    work = workspace(offsets)
+    entries = work.entries
     kept, total = np.empty(2 * len(values), ENTRY), 0
     for i in range(len(offsets) - 1):
         for start in segments(offsets[i + 1] - offsets[i]):
             first = offsets[i] + start
             x = values[first : min(first + SEGMENT, offsets[i + 1])]
-            count = view_entries(x, entries, work) if views else plain_entries(x, RARE, entries, work)
+            count = view_entries(x, work) if views else plain_entries(x, RARE, work)
             for entry in entries[:count]:
                 entry.position += first
                 kept[total] = entry
@@ -102,18 +97,19 @@ def benchmark_entries(values: np.ndarray, offsets: np.ndarray, views: bool) -> n
 @kernel
 def search(values: np.ndarray, offsets: np.ndarray, benchmark: Benchmark) -> np.ndarray:
     """The first hit of each series that has one."""
-    entries, work = _buffers(offsets)
+    work = workspace(offsets)
+    entries = work.entries
     hits, found = np.empty(len(offsets) - 1, HIT), 0
-    pairs, passed = np.empty((2, 2 * REACH + 1)), np.empty(len(entries), np.int64)
+    pairs, passed = np.empty((2, 2 * REACH + 1)), np.empty((2, len(entries)), np.int64)
     for i in range(len(offsets) - 1):
         x, hit, matched = values[offsets[i] : offsets[i + 1]], hits[found:], False
         for start in segments(len(x)):
             count = 0
             for pairing in range(3):
                 if pairing == 0:
-                    count = plain_entries(x[start : start + SEGMENT], COMMON, entries, work)
+                    count = plain_entries(x[start : start + SEGMENT], COMMON, work)
                 elif pairing == 2:
-                    count = view_entries(x[start : start + SEGMENT], entries, work)
+                    count = view_entries(x[start : start + SEGMENT], work)
                 table = benchmark.views if pairing == 1 else benchmark.plain
                 matched = _try_entries(x, start, entries[:count], table, benchmark, pairs, passed, hit)
                 if matched:
@@ -137,18 +133,11 @@ def _try_entries(
     hits: np.ndarray,
 ) -> bool:
     """Write the first entry that leads to a copy into hits[0]."""
-    top, count = np.uint64(64 - int(np.log2(len(table.present)) + 0.5)), 0
-    for e in range(len(entries)):  # without branches, so that the cache misses overlap
-        key = entries[e].key
-        passed[count] = e
-        count += np.int64(table.present[key >> top] >> (key >> (top - np.uint64(6)) & np.uint64(63))) & 1
     resume = 0
-    for e in passed[:count]:
-        view, anchor = np.int64(entries[e].key & np.uint64(63)), start + np.int64(entries[e].position)
+    for c in range(_candidates(entries, table, passed)):
+        entry, nearest = entries[passed[0, c]], passed[1, c]
+        view, anchor = np.int64(entry.key & np.uint64(63)), start + np.int64(entry.position)
         if view == 0 and anchor < resume:
-            continue
-        nearest = _nearest(table.entries, table.directory, top, entries[e].key, entries[e].check)
-        if nearest < 0:
             continue
         position = np.int64(table.entries[nearest].position)
         series = np.searchsorted(benchmark.offsets, position, side="right") - 1
@@ -171,7 +160,28 @@ def _try_entries(
     return False
 
 
-@kernel
+@inner
+def _candidates(entries: np.ndarray, table: Table, passed: np.ndarray) -> int:
+    """Fill passed[:, :count] with pairs of an entry and its nearest in the table, and return the count.
+
+    The first two loops have no branches, so that their cache misses overlap.
+    """
+    top, present, count = np.uint64(64 - int(np.log2(len(table.present)) + 0.5)), 0, 0
+    for e in range(len(entries)):
+        key = entries[e].key
+        passed[0, present] = e
+        present += np.int64(table.present[key >> top] >> (key >> (top - np.uint64(6)) & np.uint64(63))) & 1
+    for c in range(present):
+        passed[1, c] = table.entries[table.directory[entries[passed[0, c]].key >> top]].check  # a prefetch
+    for c in range(present):
+        entry = entries[passed[0, c]]
+        nearest = _nearest(table.entries, table.directory, top, entry.key, entry.check)
+        passed[0, count], passed[1, count] = passed[0, c], nearest
+        count += nearest >= 0
+    return count
+
+
+@inner
 def _nearest(entries: np.ndarray, directory: np.ndarray, top: np.uint64, key: np.uint64, check: int) -> int:
     """The most similar of the entries around `key` that have its signs, or -1 if none is near.
 
