@@ -36,7 +36,7 @@ class Parquet:
         return blocks
 
     def read(self, blocks: Sequence[Block], columns: Sequence[str]) -> Iterator[tuple[Block, pa.Table]]:
-        with self.file.fs.open(self.file.path, "rb") as stream:
+        with self.file.fs.open(self.file.path, "rb", cache_type="none") as stream:
             parquet = pq.ParquetFile(
                 stream, buffer_size=1 << 22, pre_buffer=False, page_checksum_verification=True
             )

@@ -60,7 +60,10 @@ def resolve(wanted: Sequence[str] | None, names: Sequence[str], required: bool =
     return tuple(dict.fromkeys(found))
 
 
-def infer_roles(columns: dict[str, pa.Array], options: ReadOptions, partitions: Sequence[str] = ()) -> Roles:
+def infer_roles(
+    columns: dict[str, pa.Array], options: ReadOptions, partitions: Sequence[str], sample: bool = False
+) -> Roles:
+    """From a `sample` of the rows, no column is left out for what it holds in them."""
     names = list(columns)
     ignored = resolve(options.ignore_columns, names, required=False)
     ids, values = resolve(options.id_columns, names), resolve(options.value_columns, names)
@@ -90,7 +93,9 @@ def infer_roles(columns: dict[str, pa.Array], options: ReadOptions, partitions: 
         values = tuple(
             name for name in free if name in numeric and name not in ids and name not in partitions
         )
-        reasons = _not_series({name: columns[name] for name in values}, [columns[name] for name in ids], ids)
+        reasons = _not_series(
+            {name: columns[name] for name in values}, [columns[name] for name in ids], ids, sample
+        )
         unused |= reasons
         values = tuple(name for name in values if name not in reasons)
     if not values:
@@ -138,10 +143,8 @@ def _time_columns(columns: dict[str, pa.Array], options: ReadOptions, has_values
         if name in named or not named or _distinct(columns[name]) >= _distinct(columns[named[0]])
     ]
     if dates:
-        best = max(
-            dates,
-            key=lambda name: (name.lower() in ("ds", "timestamp"), _distinct(columns[name]), name in named),
-        )
+        usual = [name for name in dates if name.lower() in ("ds", "timestamp")] or dates
+        best = max(usual, key=lambda name: (len(usual) > 1 and _distinct(columns[name]), name in named))
         first = str(columns[best].drop_null()[:1].cast(pa.string()).to_pylist())
         if ":" not in first or (" 00:00:00" in first and clocks):
             for extra in [*clocks, *filter(None, [by_part.get("hour")])]:
@@ -158,8 +161,9 @@ def _time_columns(columns: dict[str, pa.Array], options: ReadOptions, has_values
     if named and clocks and named[0] != clocks[0] and number_share(columns[named[0]], options) == 1:
         return named[0], clocks[0]
     if len(columns) + has_values > 1:
+        long = bool(options.id_columns) or any(map(ID_NAME.fullmatch, columns))
         for name in named + [name for name in columns if COUNT_NAME.fullmatch(name)] + clocks:
-            if name in named or name in clocks or _could_count_time(name, columns[name]):
+            if name in named or name in clocks or _could_count_time(name, columns[name], long):
                 return (name,)
         name, column = next(iter(columns.items()))
         years = _whole_numbers(column)
@@ -175,12 +179,14 @@ def _time_columns(columns: dict[str, pa.Array], options: ReadOptions, has_values
     return ()
 
 
-def _could_count_time(name: str, column: pa.Array) -> bool:
+def _could_count_time(name: str, column: pa.Array, long: bool) -> bool:
     """`T` may be a temperature and `hour` the hour of the day: a count of time mostly moves one way."""
     try:
         numbers = (pc.utf8_trim_whitespace(column) if is_text(column.type) else column).cast(pa.float64())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return name.lower() in ("year", "step", "period")
+    if (long or name == "t") and name != "T" and _whole_numbers(column) is not None:
+        return True
     steps = np.diff(numbers.drop_null().to_numpy())
     cyclic = (
         name.lower() in ("month", "quarter", "week", "day", "hour")
@@ -202,6 +208,10 @@ def _whole_numbers(column: pa.Array) -> np.ndarray | None:
         return None
 
 
+def _is_empty(column: pa.Array) -> bool:
+    return not pc.any(pc.not_equal(column, "") if is_text(column.type) else column.is_valid()).as_py()
+
+
 def _numbers_rows(name: str, column: pa.Array) -> bool:
     numbers = _whole_numbers(column) if ROW_NUMBER_NAME.fullmatch(name) else None
     if name == "__index_level_0__" or numbers is None:
@@ -220,7 +230,8 @@ def _id_columns(
     if not columns:
         return ()
     rows = len(next(iter(columns.values())))
-    when = codes(*time) if time else np.arange(rows)
+    rising = len(time) == 1 and pc.all(pc.less(time[0][:-1], time[0][1:]), skip_nulls=False).as_py()
+    when = codes(*time) if time and not rising else np.arange(rows)
     group, groups, pairs = np.zeros(rows, np.int64), 1, int(when.max()) + 1
     stamps = pairs
 
@@ -228,6 +239,8 @@ def _id_columns(
         return name in partitions or ID_NAME.fullmatch(name) is not None
 
     def could_be(name: str) -> bool:
+        if _is_empty(columns[name][:10_000]):
+            return False
         if name in partitions:
             return not (
                 DATE_NAME.fullmatch(name)
@@ -235,7 +248,7 @@ def _id_columns(
                 or re.match("(?i)part|batch|bucket", name)
             )
         if name not in numeric:
-            return is_text(columns[name].type)
+            return is_text(columns[name].type) and (is_named(name) or pairs < rows or not time)
         return is_named(name) or (pairs < rows and _whole_numbers(columns[name]) is not None)
 
     ids: list[str] = []
@@ -252,7 +265,8 @@ def _id_columns(
             if measured and _whole_numbers(columns[name]) is None and pairs == rows:
                 continue
             keep = distinct > pairs or (
-                2 * count <= rows and (runs == count or not measured) and (count > groups or not ids)
+                (runs == count and 8 * count <= rows if measured else 2 * count <= rows)
+                and (count > groups or not ids)
             )
             keep |= name in partitions or (not ids and count == 1)
         elif not time:
@@ -277,7 +291,7 @@ def _id_columns(
 
 
 def _not_series(
-    values: dict[str, pa.Array], id_columns: list[pa.Array], ids: Sequence[str]
+    values: dict[str, pa.Array], id_columns: list[pa.Array], ids: Sequence[str], sample: bool
 ) -> dict[str, str]:
     """Numeric columns that are better left, with the reason. At least one column remains."""
     if {"unique_id", "item_id", "id"} & {name.lower() for name in ids}:
@@ -285,9 +299,9 @@ def _not_series(
             if "x" not in {name.lower() for name in values}:
                 return {name: f"a covariate of {target}" for name in values if name != target}
     reasons = {}
-    group = codes(*id_columns) if ids and len(values) > 1 else None
+    group = codes(*id_columns) if ids and len(values) > 1 and not sample else None
     for name, column in values.items():
-        if name.startswith("#") and is_text(column.type) and not pc.any(pc.not_equal(column, "")).as_py():
+        if (name.startswith("#") or group is not None) and _is_empty(column):
             reasons[name] = "empty"
         elif re.search(r"(?i)(^|[ _])id$", name):
             reasons[name] = "an identifier"

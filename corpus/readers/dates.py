@@ -80,7 +80,7 @@ def date_fields(text: str) -> Fields | None:
         }
         orders = shapes.get(shape, ())
         numbers.append(1)
-    if not orders:
+    if not orders or (shape == "n" and len(digits[0]) == 1):
         return None
     fields = Fields((numbers[0], numbers[1], numbers[2]), orders, "Y" not in shape)
     return (

@@ -6,6 +6,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.csv
@@ -42,12 +43,13 @@ class Delimited:
         header, first = _header(rows, options)
         self.width = max(Counter(map(len, rows[first:] or rows)).most_common(1)[0][0], len(header))
         self.header = header + [""] * (self.width - len(header))
-        self.skipped = first - bool(header)
+        # Semicolons come with decimal commas, so 1.234 is in doubt there.
+        self.semicolons = self.sep == ";" and self.width > 1
         self.first = len(head) - len(head.removeprefix(codecs.BOM_UTF8))
         self.first += sum(map(len, raw[: ends[first - 1]])) if first else 0
         self.schema = pa.schema(dict.fromkeys(distinct_names(self.header), pa.string()))
 
-    def reader(self, lines: list[str] | io.StringIO) -> "csv._reader":
+    def reader(self, lines: list[str] | io.StringIO) -> Any:
         return csv.reader(lines, delimiter=self.sep, skipinitialspace=True)
 
     def blocks(self, points: int) -> list[Block]:

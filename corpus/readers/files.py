@@ -33,9 +33,9 @@ WILDCARD = re.compile(r"[*?\[]")
 class BadFile(CorpusError):
     """One file cannot be read; the source's other files may be fine."""
 
-    def __init__(self, file: str, cause: str, shown: str) -> None:
-        super().__init__(file, cause, shown)
-        self.file, self.cause, self.shown = file, cause, shown
+    def __init__(self, file: str, cause: str, shown: str, url: str) -> None:
+        super().__init__(file, cause, shown, url)
+        self.file, self.cause, self.shown, self.url = file, cause, shown, url
 
     def __str__(self) -> str:
         return f"{self.shown}: {self.cause}"
@@ -69,7 +69,7 @@ class File:
         ].lower()
 
     def read(self, start: int, stop: int) -> bytes:
-        return self.fs.cat_file(self.path, start, stop)
+        return self.fs.cat_file(self.path, start=start, end=stop)
 
     def identity(self) -> str:
         """Changes exactly when the content does, wherever the file lies and whatever its dates."""
@@ -110,7 +110,7 @@ class File:
         return FORMATS.get(self.suffix, "csv")
 
     def fault(self, cause: str) -> BadFile:
-        return BadFile(self.name, cause, self.shown)
+        return BadFile(self.name, cause, self.shown, self.url)
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -155,14 +155,14 @@ def find_files(source: str | os.PathLike[str], notes: list[str]) -> list[File]:
         if fs.isfile(root):
             return [_file(fs, root, fs.info(root), posixpath.basename(shown), shown)]
         if WILDCARD.search(root) and not fs.isdir(root):
-            found = {}
+            found: dict[str, Any] = {}
             for path, info in fs.glob(root, detail=True).items():
                 found |= _walk(fs, path) if info["type"] == "directory" else {path: info}
             root, shown = (posixpath.dirname(WILDCARD.split(text)[0]) for text in (root, shown))
         else:
             fs.info(root)  # isfile hides why a store refused
             found = _walk(fs, root)
-        names = {path: path.removeprefix(root.rstrip("/") + "/") for path in sorted(found)}
+        names = {path: path.removeprefix(root.rstrip("/") + "/") for path in sorted(found, key=natural)}
         files = [
             _file(fs, path, found[path], name, posixpath.join(shown, name))
             for path, name in names.items()
@@ -179,6 +179,11 @@ def find_files(source: str | os.PathLike[str], notes: list[str]) -> list[File]:
     if others := sorted({file.name for file in files} - {file.name for file in data}):
         notes.append(f"files not read: {listed(others)}")
     return data
+
+
+def natural(name: str) -> tuple[list[str], str]:
+    """Sorts part-2 before part-10."""
+    return [run.zfill(20) if run.isdecimal() else run for run in re.split(r"(\d+)", name)], name
 
 
 def listed(names: list[str], limit: int = 5) -> str:

@@ -102,9 +102,13 @@ class JsonLines(Lines):
     def parse(self, lines: list[bytes], columns: Sequence[str]) -> pa.Table:
         if all(self.schema.field(name).type == pa.string() for name in columns):
             lines = [
-                re.sub(rb":\s*\[[-+.\deE, ]{64,}\]", b":0", line) for line in lines
+                re.sub(rb":\s*\[[-+.\deE, Na\"]{64,}\]", b":0", line) for line in lines
             ]  # ids need no numbers
         records = [self.record(line) for line in lines]
+        if "target" not in self.schema.names and (late := set().union(*records) - set(self.schema.names)):
+            raise CorpusError(
+                f"the field {min(late)!r} is absent from the first lines; add it there, as null"
+            )
         return pa.table(
             {name: self.column(name, [record.get(name) for record in records]) for name in columns}
         )
@@ -127,6 +131,7 @@ class Tsf(Lines):
         super().__init__(file, options)
         self.attributes: list[str] = []
         self.freq: str | None = None
+        self.equal_lengths = False
         self.encoding = "utf-8" if options.encoding else "cp1252"
         with file.text(options.encoding) as stream:
             for line in stream:
@@ -138,6 +143,8 @@ class Tsf(Lines):
                     case ["@frequency", word] if not options.freq:
                         self.freq = word
                         canonical(word)
+                    case ["@equallength", "true"]:
+                        self.equal_lengths = True
                     case ["@data"]:
                         break
             else:
@@ -151,6 +158,9 @@ class Tsf(Lines):
                 raise CorpusError(
                     f"truncated or damaged: series {row[0][:40]!r} does not match the @attribute lines"
                 )
+        shorter = self.equal_lengths and rows[-1][-1].count(",") < rows[0][-1].count(",")
+        if not lines[-1].endswith(b"\n") and (shorter or lines[-1].endswith((b",", b":"))):
+            raise CorpusError(f"truncated: the file ends inside series {rows[-1][0][:40]!r}")
         table: dict[str, Any] = {
             name: [row[index] for row in rows] for index, name in enumerate(self.attributes)
         }

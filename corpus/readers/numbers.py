@@ -1,6 +1,7 @@
 """Columns of text into columns of numbers, without guessing."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -64,11 +65,14 @@ def number_share(column: pa.Array, options: ReadOptions) -> float:
     """The share of a column's filled cells that are numbers, on a spread sample; 1 for an empty column."""
     if not is_text(column.type):
         return float(is_numeric(column.type) or pa.types.is_null(column.type))
-    cells = blanked(column, options).drop_null()
+    cells = blanked(column[:: len(column) // 2000 + 1], options).drop_null()
+    cells = cells if len(cells) > 20 else blanked(column, options).drop_null()
     sample = cells.take(np.linspace(0, len(cells) - 1, min(len(cells), 200)).astype(np.int64))
     if _cast(sample) is not None:
         return 1.0
-    return float(np.mean([is_number(cell) for cell in sample.to_pylist()]))
+    counts = Counter(sample.to_pylist())
+    numbers = [count for cell, count in counts.items() if is_number(cell)]
+    return max(sum(numbers) / len(sample), len(numbers) / len(counts))  # one word may fill most rows
 
 
 def floats(column: pa.Array, options: ReadOptions) -> np.ndarray:
@@ -86,7 +90,7 @@ def floats(column: pa.Array, options: ReadOptions) -> np.ndarray:
 
 
 def parse_numbers(
-    columns: Mapping[str, pa.Array], options: ReadOptions, sep: str | None, notes: list[str]
+    columns: Mapping[str, pa.Array], options: ReadOptions, semicolons: bool, notes: list[str]
 ) -> dict[str, np.ndarray]:
     """Each column as floats. One that leaves the decimal mark open follows the table's other columns."""
     parsed, text, marks = {}, {}, {}
@@ -94,8 +98,10 @@ def parse_numbers(
         if not is_text(column.type):
             parsed[name] = floats(column, options)
             continue
-        cells = blanked(column, options)
-        plain = _cast(cells) if options.decimal != "," else None
+        cells, plain = column, None if options.missing_values or options.decimal == "," else _cast(column)
+        if plain is None:
+            cells = blanked(column, options)
+            plain = _cast(cells) if options.decimal != "," else None
         if plain is not None and (options.decimal or _fits(cells[:1000], ".") > _fits(cells[:1000], ",")):
             parsed[name], marks[name] = floats(plain, options), "."
         elif plain is not None and not pc.any(pc.match_substring(cells, ".")).as_py():
@@ -110,7 +116,7 @@ def parse_numbers(
         others = set(marks.values())
         mark = options.decimal or marks.get(name) or (others.pop() if len(others) == 1 else None)
         doubtful = cells.filter(
-            pc.match_substring_regex(cells, r"\d[.,]\d{3}$" if sep == ";" else r"\d,\d{3}$")
+            pc.match_substring_regex(cells, r"\d[.,]\d{3}$" if semicolons else r"\d,\d{3}$")
         )
         if mark is None and len(doubtful):
             problem = f"column {name!r}: {doubtful[0].as_py()} may be a decimal or thousands"

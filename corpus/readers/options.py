@@ -17,12 +17,14 @@ class ReadOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     time_column: str | None = None
-    id_columns: Names | None = Field(None, validation_alias=AliasChoices("id_columns", "id_column"))
-    value_columns: Names | None = Field(None, validation_alias=AliasChoices("value_columns", "value_column"))
+    id_columns: Names | None = Field(default=None, validation_alias=AliasChoices("id_columns", "id_column"))
+    value_columns: Names | None = Field(
+        default=None, validation_alias=AliasChoices("value_columns", "value_column")
+    )
     ignore_columns: Names = ()
     freq: str | None = None
     aggregate: Literal["mean", "sum", "min", "max", "first", "last"] | None = None
-    max_gap: int | None = Field(None, ge=1)
+    max_gap: int | None = Field(default=None, ge=1)
     sep: str | None = None
     decimal: Literal[".", ","] | None = None
     header: bool | None = None

@@ -13,10 +13,11 @@ from corpus.errors import CorpusError
 from corpus.readers.blocks import Block, Container, bundles
 from corpus.readers.columnar import Arrow, Parquet
 from corpus.readers.delimited import Delimited
-from corpus.readers.files import BadFile, File, find_files
+from corpus.readers.fields import Fields, row_fields
+from corpus.readers.files import BadFile, File, find_files, natural
 from corpus.readers.lines import JsonLines, Tsf
 from corpus.readers.options import ReadOptions
-from corpus.readers.rows import Fields, RowsJob, repeated_ids, row_fields
+from corpus.readers.rows import RowsJob, repeated_ids
 from corpus.readers.table_plan import SHARD, families, table_jobs
 from corpus.readers.tables import TableJob
 from corpus.readers.time300b import RawJob, raw_jobs
@@ -25,6 +26,8 @@ from corpus.series import Series
 VERSION = 1  # in every key: raise it when the same bytes start to give other series
 PIECE_POINTS = 8_000_000
 THREADS = 8  # planning waits on storage, not on the processor
+
+TEXT_FORMATS: dict[str, Callable[..., Container]] = {"csv": Delimited, "json": JsonLines, "tsf": Tsf}
 
 Job = RowsJob | TableJob | RawJob
 Opened = tuple[Container, Sequence[Block], Fields | None]
@@ -122,7 +125,7 @@ def _open(file: File, options: ReadOptions, limit: int) -> Opened | BadFile:
                     raise CorpusError(f"{kind.title()} is read in place; decompress the file first")
                 container = Parquet(file) if kind == "parquet" else Arrow(file)
             else:
-                container = {"csv": Delimited, "json": JsonLines, "tsf": Tsf}[kind](file, options)
+                container = TEXT_FORMATS[kind](file, options)
             blocks = container.blocks(limit)
             return container, blocks, row_fields(container, blocks, options) if blocks else None
     except BadFile as error:
@@ -192,7 +195,7 @@ def _jobs(
             )
         except BadFile as error:
             failures.append(error)
-    return sorted(jobs, key=lambda sized: sized[0].files[0].name)
+    return sorted(jobs, key=lambda sized: natural(sized[0].files[0].name))
 
 
 def _row_jobs(

@@ -1,6 +1,5 @@
 """Files with a row per series: lists of values (LOTSA, Chronos, GluonTS, .tsf), or a column per stamp."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,108 +13,14 @@ import pyarrow.compute as pc
 from corpus.errors import CorpusError
 from corpus.frequency import canonical
 from corpus.readers.blocks import Block, Container
-from corpus.readers.columns import DATE_NAME, ID_NAME, resolve
+from corpus.readers.fields import Fields, nesting
 from corpus.readers.files import File, listed
 from corpus.readers.grid import fit_grids, place
-from corpus.readers.numbers import floats, is_numeric, is_text, number_share, parse_numbers
+from corpus.readers.numbers import floats, parse_numbers
 from corpus.readers.options import ReadOptions
 from corpus.readers.stamps import is_stamp, parse_stamps
 from corpus.readers.tables import as_columns, id_text
 from corpus.series import Series
-
-
-@dataclass(frozen=True)
-class Fields:
-    """The part that each column plays."""
-
-    ids: tuple[str, ...]
-    values: tuple[str, ...]
-    start: str | None = None
-    freq: str | None = None
-    stamps: str | None = None  # a list of them on each row
-    across: bool = False  # the value columns are the successive steps of one series
-    shapes: tuple[str, ...] = ()
-
-    @property
-    def columns(self) -> list[str]:
-        return [*self.ids, *self.values, *self.shapes, *filter(None, (self.start, self.freq, self.stamps))]
-
-
-def row_fields(container: Container, blocks: Sequence[Block], options: ReadOptions) -> Fields | None:
-    """None for a table with a row per stamp."""
-    names = container.schema.names
-    ignored = resolve(options.ignore_columns, names, required=False)
-    kinds = {field.name: _leaf(field.type) for field in container.schema if field.name not in ignored}
-    lists = [
-        name for name, (depth, kind) in kinds.items() if depth and is_numeric(kind) and "._np_" not in name
-    ]
-    scalars = [name for name, (depth, _) in kinds.items() if not depth]
-    ids = resolve(options.id_columns, names)
-    if not lists or any(
-        DATE_NAME.fullmatch(name) for name in scalars if "target" not in lists and name != options.time_column
-    ):
-        return _across(container, blocks, scalars, ids, options)
-    dated = [
-        name
-        for name, (depth, kind) in kinds.items()
-        if depth and (pa.types.is_temporal(kind) or DATE_NAME.fullmatch(name))
-    ]
-    time = next(
-        iter(
-            resolve([options.time_column], names)
-            if options.time_column
-            else [*({"start"} & {*kinds}), *dated]
-        ),
-        None,
-    )
-    time = time or next((name for name in scalars if pa.types.is_temporal(kinds[name][1])), None)
-    values = resolve(options.value_columns, names) or (
-        ("target",) if "target" in lists else tuple(name for name in lists if name != time)
-    )
-    if wrong := [name for name in values if name not in lists]:
-        raise CorpusError(f"column {wrong[0]!r} does not hold lists of numbers, as {listed(lists)} do")
-    if options.id_columns is None:
-        named = [name for name in scalars if ID_NAME.fullmatch(name)]
-        ids = tuple(
-            sorted(named, key=lambda name: name not in ("item_id", "id", "unique_id", "series_name"))[:1]
-        )
-    listed_stamps = time in dated and time != "start"
-    return Fields(
-        ids,
-        values,
-        start=None if listed_stamps else time,
-        freq=next((name for name in scalars if name in ("freq", "frequency")), None),
-        stamps=time if listed_stamps else None,
-        shapes=tuple(f"{name}._np_shape" for name in values if f"{name}._np_shape" in names),
-    )
-
-
-def _across(
-    container: Container,
-    blocks: Sequence[Block],
-    names: list[str],
-    ids: tuple[str, ...],
-    options: ReadOptions,
-) -> Fields | None:
-    """Headers that are dates, years or numbered steps such as d_1, after those that name the series."""
-    if options.time_column or options.value_columns or len(names) < 4 or any(map(DATE_NAME.fullmatch, names)):
-        return None
-    dated = [name for name in names if re.fullmatch(r"(1[7-9]|20)\d\d", name) or is_stamp(name)]
-    counted = [name for name in names if re.fullmatch(r"(d_|V|t_?)\d+", name)]
-    if 2 * len(dated) < len(names) and (2 * len(counted) < len(names) or len(counted) < 12):
-        return None
-    head = as_columns(next(container.read(blocks[:1], names[:30]))[1].slice(0, 1000))
-    text = [name for name in head if is_text(head[name].type) and number_share(head[name], options) < 0.5]
-    if any(is_stamp(head[name][0].as_py() or "") for name in text):
-        return None
-    values = tuple(name for name in max(dated, counted, key=len) if name not in text)
-    if options.id_columns is None:
-        labels = [name for name in head if name not in values and (name in text or ID_NAME.fullmatch(name))]
-        alone = [name for name in labels if len(head[name].unique()) == len(head[name])]
-        if len(dated) < len(counted) and not alone:
-            return None
-        ids = tuple(alone[:1] or labels)
-    return Fields(ids, values, across=True)
 
 
 def repeated_ids(parts: Sequence[tuple[Container, Sequence[Block], Fields]]) -> tuple[list[bool], bool]:
@@ -244,7 +149,10 @@ class RowsJob:
     ) -> Iterator[Series]:
         headers = self.fields.values
         parsed = parse_numbers(
-            {name: columns[name] for name in headers}, options, getattr(self.container, "sep", None), notes
+            {name: columns[name] for name in headers},
+            options,
+            getattr(self.container, "semicolons", False),
+            notes,
         )
         matrix = np.stack(list(parsed.values()), axis=1)
         rows = [
@@ -266,15 +174,6 @@ class RowsJob:
             yield from place(name, stamps, grid, values[order], options, notes)
 
 
-def _leaf(kind: pa.DataType) -> tuple[int, pa.DataType]:
-    """How many lists deep a column is, and what they hold."""
-    kind = getattr(kind, "storage_type", kind)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        depth, leaf = _leaf(kind.value_type)
-        return depth + 1, leaf
-    return 0, kind
-
-
 def _unnest(column: pa.Array) -> tuple[pa.Array, list[int]]:
     column = getattr(column, "storage", column)
     return column.flatten(), [
@@ -287,7 +186,7 @@ def _variates(
     column: pa.Array, shapes: pa.Array | None, options: ReadOptions
 ) -> list[np.ndarray | list[np.ndarray]]:
     """Each row's values, or its list of variates: views of the column's own buffer where nothing is null."""
-    depth, _ = _leaf(column.type)
+    depth, _ = nesting(column.type)
     if depth > 2:
         raise CorpusError(f"the values are lists {depth} deep; a series is [time] or [variate][time]")
     flat, edges = _unnest(column)
@@ -300,7 +199,7 @@ def _variates(
 
 
 def _starts(name: str, column: pa.Array, options: ReadOptions, notes: list[str]) -> list[datetime | None]:
-    if _leaf(column.type)[0]:
+    if nesting(column.type)[0]:
         column = pc.list_element(column, 0)
     if pa.types.is_timestamp(column.type) and not column.type.tz and not options.timezone:
         return column.cast(pa.timestamp("us"), safe=False).to_numpy(zero_copy_only=False).tolist()

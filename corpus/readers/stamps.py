@@ -1,6 +1,7 @@
 """Time columns, however they are spelled, into microseconds."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from corpus.errors import CorpusError
 from corpus.frequency import DAY, SECOND
 from corpus.readers.dates import date_fields, parse_dates
-from corpus.readers.numbers import BadCell, is_numeric, is_text
+from corpus.readers.numbers import BadCell, is_number, is_numeric, is_text, parse_numbers
 from corpus.readers.options import ReadOptions
 
 EPOCH = datetime(1970, 1, 1)
@@ -72,7 +73,7 @@ def is_clock(cell: str) -> bool:
 
 def is_stamp(cell: str) -> bool:
     """Whether text spells a date. A bare number never does."""
-    if len(cell) > 60 or re.fullmatch(r"[-+]?\d*[.,]?\d*", cell):
+    if len(cell) > 60 or is_number(cell):
         return False
     for pattern, replacement in RESPELL:
         cell = re.sub(pattern, replacement, cell)
@@ -82,6 +83,10 @@ def is_stamp(cell: str) -> bool:
 
 def parse_stamps(name: str, column: pa.Array, options: ReadOptions, notes: list[str]) -> Stamps:
     """A column without nulls, as stamps."""
+    if is_text(column.type) and not options.date_format:
+        with suppress(pa.ArrowInvalid):  # plain ISO 8601, the common case
+            column[:8].cast(pa.timestamp("us"))
+            column = column.cast(pa.timestamp("us"))
     if is_text(column.type) or (options.date_format and is_numeric(column.type)):
         encoded = column.cast(pa.large_string()).dictionary_encode()
         rows = encoded.indices.to_numpy()
@@ -93,7 +98,7 @@ def parse_stamps(name: str, column: pa.Array, options: ReadOptions, notes: list[
         stamps = _from_numbers(name, column, notes)
     elif pa.types.is_timestamp(column.type) and column.type.tz:
         instants = column.cast(pa.timestamp("us", column.type.tz), safe=False).cast(pa.int64()).to_numpy()
-        stamps = _in_zone(instants, pa.lib.string_to_tzinfo(column.type.tz))
+        stamps = _in_zone(instants, pd.Timestamp(0, tz=column.type.tz).tzinfo)
     elif pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         stamps = Stamps(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy())
     else:
@@ -117,9 +122,9 @@ def parse_stamps(name: str, column: pa.Array, options: ReadOptions, notes: list[
     return _in_zone(instants, zone)
 
 
-def _in_zone(instants: np.ndarray, zone: tzinfo) -> Stamps:
+def _in_zone(instants: np.ndarray, zone: tzinfo | None) -> Stamps:
     wall = pd.DatetimeIndex(instants.astype("M8[us]"), tz="UTC").tz_convert(zone).tz_localize(None).asi8
-    return Stamps(wall, wall - instants, ZoneInfo(zone.zone) if hasattr(zone, "zone") and zone.zone else zone)
+    return Stamps(wall, wall - instants, zone)
 
 
 def _from_numbers(name: str, column: pa.Array, notes: list[str]) -> Stamps:
@@ -155,7 +160,10 @@ def _from_numbers(name: str, column: pa.Array, notes: list[str]) -> Stamps:
             else:
                 wall = np.rint(values * (SECOND / per_second)).astype(np.int64)
             return Stamps(wall, np.zeros(len(wall), np.int64))
-    if re.search(r"(?i)dat|fecha|stamp", name) and low >= 10_000 and high < 80_000:
+    dated = re.search(r"(?i)dat|fecha", name)
+    if (
+        not counts and (10_000 if dated else 32_874) <= low and high < (80_000 if dated else 51_136)
+    ):  # 1990-2040
         notes.append(f"{name} holds spreadsheet serial dates")
         return Stamps(
             np.rint((values - 25_569.0) * 86_400).astype(np.int64) * SECOND
@@ -195,6 +203,8 @@ def _from_text(name: str, cells: pa.Array, options: ReadOptions, notes: list[str
             if is_numeric(kind)
             else Stamps(typed.cast(pa.int64()).to_numpy())
         )
+    if all(map(is_number, cells[:8].to_pylist())):
+        return _from_numbers(name, pa.array(parse_numbers({name: cells}, options, False, notes)[name]), notes)
     text = cells
     if all(map(is_clock, cells[:8].to_pylist())):
         text = pc.replace_substring_regex(cells, "^", "1970-01-01 ", max_replacements=1)

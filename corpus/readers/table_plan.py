@@ -90,8 +90,8 @@ def table_jobs(
         rows, mine = sum(counts[at] for at in share), [(parts[at][0], blocks) for at, blocks in need.items()]
         ids, step = pa.array([names[at] for at in share], pa.string()), max(1, size // rows)
         for first in range(0, len(roles.values), step):
-            values = roles.values[first : first + step]
-            yield TableJob(mine, prefix, roles, ids, values), rows * len(values)
+            columns = roles.values[first : first + step]
+            yield TableJob(mine, prefix, roles, ids, columns), rows * len(columns)
 
 
 def _census(
@@ -122,7 +122,7 @@ def _sample_roles(parts: Sequence[Part], options: ReadOptions) -> Roles:
                 tables.append(table.slice(0, rows))
                 if (rows := rows - len(table)) <= 0:
                     break
-    return infer_roles(as_columns(stack(tables)), options, list(partitions(parts[0][0].file)))
+    return infer_roles(as_columns(stack(tables)), options, list(partitions(parts[0][0].file)), sample=True)
 
 
 def _try_roles(parts: Sequence[Part], options: ReadOptions) -> Roles | None:

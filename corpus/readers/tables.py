@@ -44,7 +44,7 @@ class TableJob:
 
     def read(self, options: ReadOptions, notes: list[str]) -> list[Series]:
         roles = self.roles
-        wanted = roles and [*roles.time, *roles.ids, *(self.values or roles.values)]
+        wanted = [*roles.time, *roles.ids, *(self.values or roles.values)] if roles else None
         tables = []
         for container, blocks in self.parts:
             with container.file.blamed():
@@ -61,24 +61,25 @@ class TableJob:
             del tables
             roles = roles or infer_roles(columns, options, list(partitions(self.files[0])))
             notes += roles.notes()
+            if len(self.parts) > 1:
+                notes.append("files with the same columns were read as one table")
             names = self.values or roles.values
-            if (rows := _data_rows(columns, roles, names, options, notes)) is not None:
-                columns, origin = (
-                    {name: column.filter(rows) for name, column in columns.items()},
-                    origin[rows],
-                )
-            if not len(origin):
-                if self.ids is not None:
-                    return []
-                raise CorpusError("no series here: the table has no rows of data")
             try:
+                if (rows := _data_rows(columns, roles, names, options, notes)) is not None:
+                    columns = {name: column.filter(rows) for name, column in columns.items()}
+                    origin = origin[rows]
+                if not len(origin):
+                    raise CorpusError("no series here: the table has no rows of data")
                 stamps = _stamps(columns, roles.time, options, notes)
-                sep = getattr(self.parts[0][0], "sep", None)
-                values = parse_numbers({name: columns.pop(name) for name in names}, options, sep, notes)
+                semicolons = getattr(self.parts[0][0], "semicolons", False)
+                values = parse_numbers({name: columns[name] for name in names}, options, semicolons, notes)
+                ids = id_text(columns, roles.ids) if roles.ids else pa.repeat("", len(origin))
+                del columns
+                if roles.ids and (row := pc.index(ids, "").as_py()) >= 0:
+                    raise BadCell(f"a row has values but nothing in {roles.ids[0]!r}; fill it in", row)
+                return list(self.series(ids, origin, stamps, values, roles, options, notes))
             except BadCell as error:
                 raise self.files[origin[error.row]].fault(str(error)) from error
-            ids = id_text(columns, roles.ids) if roles.ids else pa.repeat("", len(origin))
-            return list(self.series(ids, origin, stamps, values, roles, options, notes))
 
     def series(
         self,
@@ -124,14 +125,21 @@ class TableJob:
                 )
             return
         times = [stamps[rows] for _, _, rows in groups]
-        grids = fit_grids([repr(name) if roles.ids else "the table" for _, name, _ in groups], times, options)
+        try:
+            names = [repr(name) if roles.ids else "the table" for _, name, _ in groups]
+            grids = fit_grids(names, times, options)
+        except BadCell as error:
+            raise BadCell(str(error), groups[error.row][2][0]) from None
         if freqs := sorted({grid.freq for grid in grids if grid.freq}):
             notes.append(f"frequency {listed(freqs)}")
         for (prefix, name, rows), each, grid in zip(groups, times, grids, strict=True):
-            for column in values:
-                yield from place(
-                    item_id(prefix, name, column), each, grid, values[column][rows], options, notes
-                )
+            try:
+                for column in values:
+                    found = values[column][rows]
+                    yield from place(item_id(prefix, name, column), each, grid, found, options, notes)
+            except CorpusError as error:  # a stray stamp lies at the end that is further from the middle
+                early = grid.cells[len(rows) // 2] > grid.length / 2
+                raise BadCell(str(error), rows[0 if early else -1]) from None
 
 
 def partitions(file: File) -> dict[str, str]:
@@ -175,8 +183,14 @@ def as_columns(table: pa.Table) -> dict[str, pa.Array]:
 
 
 def id_text(columns: dict[str, pa.Array], ids: Sequence[str]) -> pa.Array:
-    """Each row's id as it was written; several columns are joined by slashes, and their own are escaped."""
+    """Each row's id as it looks in print. Slashes join several columns, and their own are escaped."""
     parts = [pc.utf8_trim_whitespace(columns[name].cast(pa.string())).fill_null("") for name in ids]
+    parts = [
+        part
+        if pc.all(pc.string_is_ascii(part)).as_py()
+        else pc.utf8_normalize(pc.replace_substring(part, "\xa0", " "), "NFC")
+        for part in parts
+    ]
     if len(parts) == 1:
         return parts[0]
     parts = [pc.replace_substring(pc.replace_substring(part, "\\", "\\\\"), "/", "\\/") for part in parts]
@@ -223,10 +237,9 @@ def _data_rows(
                 rows[row] = False
     if rows.all():
         return None
-    if (orphans := np.flatnonzero(any_filled(values) & ~rows)).size:
-        raise CorpusError(
-            f"data row {orphans[0] + 1} has values but nothing in {roles.time[0]!r}; fill in or remove it"
-        )
+    for row in np.flatnonzero(any_filled(values) & ~rows)[:1]:
+        shown = ", ".join(str(columns[name][row].as_py()) for name in [*roles.ids, *values][:3])
+        raise BadCell(f"the row with {shown} has nothing in {roles.time[0]!r}; fill in or remove it", row)
     return rows
 
 

@@ -2,7 +2,6 @@
 
 import json
 import posixpath
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from corpus.errors import CorpusError
 from corpus.readers.blocks import bundles
-from corpus.readers.files import File
+from corpus.readers.files import File, natural
 from corpus.readers.numbers import floats
 from corpus.readers.options import ReadOptions
 from corpus.series import Series
@@ -69,9 +68,7 @@ def raw_jobs(meta: File, files: Sequence[File], prefix: str, limit: int) -> Iter
         )
         beside = {posixpath.basename(file.name): file for file in files}
         arrays, total = [], 0
-        for name in sorted(
-            described["files"], key=lambda name: [int(run) for run in re.findall(r"\d+", name)]
-        ):
+        for name in sorted(described["files"], key=natural):
             if name not in beside:
                 raise CorpusError(f"{name} is missing; give the whole folder")
             if (size := beside[name].size) != (expected := described["files"][name] * dtype.itemsize):
