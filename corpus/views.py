@@ -71,7 +71,8 @@ drawn AS (
 SELECT dataset, origin, domain, licence,
     coalesce(COLUMNS('^(read|kept|duplicates|leaks|unscorable|points)$'), 0)::BIGINT,
     coalesce(point_share, 0) AS point_share, coalesce(draw_share, 0) AS draw_share, repeats, missing_share,
-    coalesce(sentinel_series, 0)::BIGINT AS sentinel_series, sentinel, weight, pinned_tier, skipped_files, source
+    coalesce(sentinel_series, 0)::BIGINT AS sentinel_series, sentinel, weight, pinned_tier,
+    skipped_files, source
 FROM ({datasets}) LEFT JOIN counted USING (dataset) LEFT JOIN drawn USING (dataset) ORDER BY dataset;
 
 CREATE OR REPLACE TEMP VIEW {p}rejections AS
@@ -142,7 +143,7 @@ def script(
 
 
 def rows_of(root: str, parts: Sequence[Part]) -> str:
-    """A query for these parts' rows. It names each file: the folder may also hold those of a running build."""
+    """A query for these parts' rows. It names each file: a running build may have put others there."""
     literal_root = "".join(f"[{c}]" if c in "*?[" else c for c in root)  # DuckDB expands patterns
     names = _quoted(" ".join(map(catalog_name, parts)))
     files = f"[{_quoted(literal_root + '/')} || name FOR name IN string_split({names}, ' ')]"
@@ -210,6 +211,9 @@ class CatalogFiles(AbstractFileSystem):
             raise FileNotFoundError(path)
         return {"name": path, "type": "file", "size": len(self._bytes(path))}
 
+    def ls(self, path: str, detail: bool = True, **_: Any) -> list[str]:
+        raise CorpusError("an audit never writes to its corpus")  # only a partitioned COPY lists a folder
+
     def glob(self, path: str, **_: Any) -> list[str]:
         return [path] if path in self._parts else []
 
@@ -262,6 +266,10 @@ def plain_errors() -> Iterator[None]:
     """DuckDB's message as a CorpusError, without its copy of the query or of a Python stack."""
     try:
         yield
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # how DuckDB passes on Ctrl-C
+            raise KeyboardInterrupt from error
+        raise
     except (duckdb.Error, OSError) as error:  # Arrow's reader raises the second
         message = re.split(r"\n\nLINE \d+:|\n\nAt:\n", str(error))[0]
         if "Permission Error" in message:

@@ -22,7 +22,7 @@ KINDS = {
     "empty-tier": "Add such data, or move the thresholds in the recipe's [tiers].",
     "missing": "Check the inferred frequency: too fine a grid reads as gaps.",
     "sentinels": "List the code in the dataset's missing_values option.",
-    "rejected": "The `rejections` query gives the reasons.",
+    "rejected": "--query rejections gives the reasons.",
     "skipped": "Repair the files and rerun the build; manifest.json gives each cause.",
     "licence": "State each dataset's licence in the recipe.",
 }
@@ -77,8 +77,13 @@ def _of_datasets(audit: Audit) -> Iterator[Finding]:
 
     yield Finding(
         "related",
-        "series kept from a dataset with many leaks",
-        over(kept, lambda r: r["leaks"] / r["read"], MANY_LEAKS, lambda r: f"{r['kept']:,} of {r['read']:,}"),
+        "may share a source with a benchmark",
+        over(
+            kept,
+            lambda r: r["leaks"] / r["read"],
+            MANY_LEAKS,
+            lambda r: f"{r['leaks']:,} leaked, {r['kept']:,} kept",
+        ),
     )
     yield Finding(
         "dominant",
@@ -105,7 +110,7 @@ def _of_datasets(audit: Audit) -> Iterator[Finding]:
         "most series rejected",
         over(
             real,
-            lambda r: 1 - r["kept"] / max(r["read"], 1),
+            lambda r: (r["read"] - r["kept"]) / max(r["read"], 1),
             MANY_REJECTED,
             lambda r: f"{r['read'] - r['kept']:,} of {r['read']:,}",
         ),

@@ -12,7 +12,7 @@ QUERIES = {
     "rejections": """
         SELECT dataset, status, count(*) AS series, min(item_id) AS example FROM rejections
         GROUP BY ALL ORDER BY series DESC, dataset, status""",
-    "duplicates": "SELECT series_id, dataset, item_id, length, matched FROM duplicates ORDER BY dataset, item_id",
+    "duplicates": "SELECT series_id, dataset, item_id, matched FROM duplicates ORDER BY dataset, item_id",
     "leaks": "SELECT series_id, dataset, item_id, matched, transform FROM leaks ORDER BY dataset, item_id",
     "missing": """
         SELECT series_id, dataset, item_id, length, missing / length AS missing_share FROM series

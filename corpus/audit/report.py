@@ -27,11 +27,12 @@ def report_html(audit: Audit) -> str:
     mixture = audit.rows("FROM mixture")
     for cell in mixture:
         cell["stratum"] = cell["tier"] - 1 if cell["origin"] == "real" else TIERS
-    domain = {dataset.name: dataset.domain or "not given" for dataset in manifest.datasets}
+    has_domains = any(d.domain for d in manifest.datasets if d.origin == "real")
+    domain = {d.name: (d.domain or "not given") if has_domains else d.name for d in manifest.datasets}
     by_tier = defaultdict[str, list[float]](lambda: [0.0] * TIERS)
     for cell in mixture:
         by_tier[cell["dataset"]][cell["tier"] - 1] = cell["points"]
-    leaks = exhibits.leaks()
+    leaks = [(name, list(rows)) for name, rows in groupby(exhibits.leaks(), lambda leak: leak["dataset"])]
     recipe = json.dumps(manifest.recipe, indent=2, ensure_ascii=False)
 
     pages = jinja2.Environment(
@@ -47,6 +48,7 @@ def report_html(audit: Audit) -> str:
         manifest=manifest,
         findings=findings(audit),
         reasons=exhibits.reasons(),
+        has_domains=has_domains,
         domains=_bars(
             (domain[cell["dataset"]], cell["stratum"], cell["points"])
             for cell in mixture
@@ -60,8 +62,8 @@ def report_html(audit: Audit) -> str:
         family_samples=exhibits.family_samples(),
         datasets=audit.datasets[:MOST_DATASETS],
         by_tier=by_tier,
-        leaks=[(name, list(rows)) for name, rows in groupby(leaks, lambda leak: leak["dataset"])],
-        leaks_drawn=len(leaks),
+        leaks=sorted(leaks, key=lambda group: -len(group[1])),
+        leaks_drawn=sum(len(rows) for _, rows in leaks),
         recipe=recipe[:MOST_RECIPE],
         recipe_cut=len(recipe) > MOST_RECIPE,
     )
