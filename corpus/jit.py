@@ -18,3 +18,8 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 def inner(function: Callable[..., Any]) -> Any:
     """A kernel that makes and returns no array, and so is spared numba's atomic reference counts."""
     return kernel(function, _nrt=False)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """An inner kernel that is always compiled into its caller: passing arrays is dear in a hot loop."""
+    return kernel(function, _nrt=False, forceinline=True)

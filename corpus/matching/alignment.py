@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from corpus.jit import inner, kernel
+from corpus.jit import inlined, inner, kernel
 from corpus.matching.duplicates import mix
 from corpus.matching.fingerprints import HALF, SPAN, STEP
 
@@ -36,7 +36,7 @@ class Stretch(NamedTuple):
     tolerance: float
 
 
-@inner
+@inlined
 def value_at(values: np.ndarray, start: int, span: int) -> float:
     """The mean of the observed points among `span`."""
     if span == 1:
@@ -57,17 +57,23 @@ def grow(corpus: Side, benchmark: Side, reach: int, pairs: np.ndarray) -> Stretc
     """
     xs, x_step, x_span = corpus.values, STEP[corpus.resampling], SPAN[corpus.resampling]
     ys, y_step, y_span = benchmark.values, STEP[benchmark.resampling], SPAN[benchmark.resampling]
-    x0, y0 = value_at(xs, corpus.anchor, x_span), value_at(ys, benchmark.anchor, y_span)
-    n, sx, sy, sxx, sxy, syy, bends = 2.0 * HALF + 1, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
-    for j in range(REACH - HALF, REACH + HALF + 1):
-        x = pairs[0, j] = value_at(xs, corpus.anchor + (j - REACH) * x_step, x_span) - x0
-        y = pairs[1, j] = value_at(ys, benchmark.anchor + (j - REACH) * y_step, y_span) - y0
-        sx, sy, sxx, sxy, syy = sx + x, sy + y, sxx + x * x, sxy + x * y, syy + y * y
-    for j in range(REACH - HALF + 1, REACH + HALF):
-        bends += abs(pairs[0, j + 1] - 2 * pairs[0, j] + pairs[0, j - 1]) / (2 * HALF - 1)
+    x0, y0, n, sx, sy, sxx, sxy, syy, bends = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    before = latest = 0.0
+    for j in range(-HALF, HALF + 1):
+        x = value_at(xs, corpus.anchor + j * x_step, x_span)
+        y = value_at(ys, benchmark.anchor + j * y_step, y_span)
+        if x != x or y != y:
+            pairs[0, REACH + j] = pairs[1, REACH + j] = np.nan
+            continue
+        x0, y0 = (x0, y0) if n else (x, y)  # sums about the first point keep their precision
+        x, y = x - x0, y - y0
+        pairs[0, REACH + j], pairs[1, REACH + j] = x, y
+        bends += abs(x - 2 * latest + before) / (2 * HALF - 1) if n >= 2 else 0.0
+        n, sx, sy, sxx, sxy, syy = n + 1, sx + x, sy + y, sxx + x * x, sxy + x * y, syy + y * y
+        before, latest = latest, x
     scale = (sxy - sx * sy / n) / (syy - sy * sy / n)
     noise = np.sqrt(max(sxx - sx * sx / n - scale * (sxy - sx * sy / n), 0.0) / (n - 2))
-    if not noise < 0.25 * bends:
+    if not (noise < 0.25 * bends and n >= 6):
         return Stretch(0, 0, 0.0, 0.0, 0.0, 0.0)
     tolerance, first, last = max(4 * noise, 0.02 * bends), -HALF, HALF
     for direction in (1, -1):
@@ -148,6 +154,8 @@ def _bits(x: np.ndarray, y: np.ndarray, tolerance: float, season: int) -> float:
             event = mix(np.uint64((t - previous) * 4096 + int(3 * gain + 0.5) * 2 + (y[t] > y[t - 1])))
             pattern = pattern << np.uint64(16) | event >> np.uint64(48)  # the last four events
             slot = mix(pattern) >> np.uint64(51)
+            if abs(y[t - 1] - y[t - 2]) <= flat:  # when a flat run ends is a surprise too
+                gain += min(np.log2(t - previous), 4.0)
             bits += 0.0 if seen[slot] else min(gain, 10.0)
             seen[slot], previous = True, t
     return bits

@@ -33,9 +33,12 @@ def fixed_weights(rows: int, columns: int) -> np.ndarray:
     return (bits / 2.0**64 - 0.5) * np.sqrt(12)
 
 
+WEIGHTS = fixed_weights(2 * DIRECTIONS, BLOCK)
+
+
 def duplicate_keys(packed: Packed) -> np.ndarray:
     """uint64 [series, 3]. Two series are copies if they agree in any one column."""
-    return _keys(packed.values, packed.offsets, fixed_weights(2 * DIRECTIONS, BLOCK))
+    return _keys(packed.values, packed.offsets, WEIGHTS)
 
 
 @kernel

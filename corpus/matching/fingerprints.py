@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from corpus.jit import inner, kernel
+from corpus.jit import inlined, inner, kernel
 from corpus.matching.duplicates import fixed_weights
 
 FACTORS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 24, 30, 48, 60, 96, 144, 168, 288)
@@ -47,12 +47,13 @@ def _directions() -> np.ndarray:
 
 DIRECTIONS = _directions()
 DRIFT, GAIN, MOVES = CHANGES + 1, CHANGES + 2, CHANGES + 3  # the last rows of Workspace.windows
+FILLED, SUMS, SEEN, BEND, RIVAL, RUNS, STARTS = range(7)  # Workspace.rows
 NORM = CHANGES + len(DIRECTIONS)  # the last row of Workspace.shapes
 
 
 class Workspace(NamedTuple):
     entries: np.ndarray
-    rows: np.ndarray  # [3, segment]
+    rows: np.ndarray  # [7, segment]
     windows: np.ndarray  # [17 + 3, LANES], flat
     shapes: np.ndarray  # [16 + 37 + 1, LANES], flat
     signs: np.ndarray  # [LANES]
@@ -63,7 +64,7 @@ def workspace(offsets: np.ndarray) -> Workspace:
     size = min(np.diff(offsets).max(), SEGMENT) + 2 * SEARCH
     shapes = np.zeros((CHANGES + len(DIRECTIONS) + 1) * LANES, np.float32)
     windows, signs = np.zeros((CHANGES + 4) * LANES), np.zeros(LANES, np.uint32)
-    return Workspace(np.empty(2 * size, ENTRY), np.empty((3, size)), windows, shapes, signs)
+    return Workspace(np.empty(3 * size, ENTRY), np.empty((7, size)), windows, shapes, signs)
 
 
 @kernel
@@ -72,24 +73,62 @@ def segments(length: int) -> range:
 
 
 @inner
-def plain_entries(x: np.ndarray, radius: int, work: Workspace) -> int:
-    """Fingerprint x, at most a segment, at its landmarks; return how many entries were written."""
+def load(x: np.ndarray, work: Workspace) -> None:
+    """Take in a segment: its values with gaps filled forward, and running sums and counts of those observed."""
+    filled, sums, seen = work.rows[FILLED], work.rows[SUMS], work.rows[SEEN]
+    level, total, observed = 0.0, 0.0, 0
+    for t in range(len(x)):
+        if x[t] == x[t]:
+            level = np.float64(x[t])
+            break
+    value = 0.0
+    for t in range(len(x)):
+        sums[t], seen[t] = total, observed
+        if x[t] == x[t]:
+            value, observed = x[t] - level, observed + 1
+            total += value
+        filled[t] = value
+    sums[len(x)], seen[len(x)] = total, observed
+
+
+@inner
+def plain_entries(length: int, radius: int, work: Workspace) -> int:
+    """Fingerprint the loaded segment at its landmarks; return how many entries were written."""
+    x = work.rows[FILLED, :length]
+    count, after, moves = _landmark_entries(x, radius, work, 0), x[1:], 0
+    for t in range(len(after)):
+        moves += after[t] != x[t]
+    if not CHANGES < moves < length // 3:
+        return count
+    # Steps and sparse counts say little in 17 points: also fingerprint them with their repeats removed.
+    runs, starts, kept = work.rows[RUNS], work.rows[STARTS], 0
+    for t in range(HALF, length - HALF):
+        runs[np.uint64(kept)], starts[np.uint64(kept)] = x[t], t
+        kept += x[t] != x[t - 1]
+    total = _landmark_entries(runs[:kept], radius, work, count)
+    for e in range(count, total):
+        work.entries[e].position = starts[work.entries[e].position]
+    return total
+
+
+@inner
+def _landmark_entries(x: np.ndarray, radius: int, work: Workspace, count: int) -> int:
     centres, entries, windows = len(x) - CHANGES, work.entries, work.windows
-    if centres <= 0:
-        return 0
-    bend, rival, landmarks = work.rows[0], work.rows[1], work.rows[2]
+    bend, rival = work.rows[BEND], work.rows[RIVAL]
     bent, middle, after = bend[1:], x[1:], x[2:]
     for t in range(len(after)):
-        bent[t] = abs(np.float64(after[t]) - 2.0 * middle[t] + x[t])
-    rival[:centres] = 0 if len(x) > SHORT else -1
+        bent[t] = abs(after[t] - 2 * middle[t] + x[t])
+    for t in range(centres):
+        rival[t] = 0 if len(x) > SHORT else -1
     for j in range(1, radius + 1 if len(x) > SHORT else 0):
         left, right = bend[HALF - j :], bend[HALF + j :]
         for t in range(centres):
             rival[t] = max(rival[t], max(left[t] * TIE, right[t] * (1 / TIE)))
-    found, count, own = 0, 0, bend[HALF:]
+    found, own, landmarks = 0, bend[HALF:], rival  # written behind where it is read
     for t in range(centres):
+        wins = own[t] > rival[t]
         landmarks[np.uint64(found)] = t
-        found += own[t] > rival[t]
+        found += wins
     for batch in range(0, found, LANES):
         lanes = min(LANES, found - batch)
         for lane in range(lanes):
@@ -102,68 +141,77 @@ def plain_entries(x: np.ndarray, radius: int, work: Workspace) -> int:
 
 
 @inner
-def view_entries(x: np.ndarray, work: Workspace) -> int:
-    """Fingerprint every view of x, at most a segment, at every phase; return how many were written."""
-    if len(x) < 2 * SHORTEST[1]:
-        return 0
-    sums, seen, entries, windows = work.rows[0], work.rows[1], work.entries, work.windows
-    values, bend = work.rows[2, :SEARCH], work.rows[2, SEARCH:]
-    gaps, count, lanes = _accumulate(x, sums, seen), 0, 0
+def view_entries(points: int, density: float, work: Workspace) -> int:
+    """Fingerprint each phase of each view of the loaded segment, at density * sqrt(its length) landmarks."""
+    x, sums, seen = work.rows[FILLED, :points], work.rows[SUMS], work.rows[SEEN]
+    values, bend, entries, windows = work.rows[RIVAL], work.rows[BEND], work.entries, work.windows
+    gaps, count, lanes = seen[points] < points, 0, 0
     for view in range(1, len(STEP)):
         step, span = STEP[view], SPAN[view]
-        length = (len(x) - span + 1) // step  # of the shortest phase
-        probes = max(int(np.sqrt(length) / 8 + 0.5), length // 384) if length >= SHORTEST[view] else 0
+        length = (points - span + 1) // step  # of the shortest phase
+        probes = max(int(density * np.sqrt(length) + 0.5), length // 384) if length >= SHORTEST[view] else 0
         for probe in range(probes):
             first = max((2 * probe + 1) * length // (2 * probes) - (20 if probes > 1 else 50), 0)
+            room = min(length - first, SEARCH)
             for start in range(first * step, (first + 1) * step):
-                # Walk to the first rare landmark, computing values of the view only as they are needed.
-                centre, top, found, before, last = HALF, -1.0, False, 0.0, 0.0
-                for j in range(min(length - first, SEARCH)):
-                    a, b = np.uint64(start + j * step), np.uint64(start + j * step + span)
-                    value = np.float64(x[a]) if span == 1 else sums[b] - sums[a]
-                    if gaps and span > 1:
-                        value /= seen[b] - seen[a]
-                    sharpness = abs(value - 2 * last + before)  # of point j - 1
-                    values[j], bend[j], before, last = value, sharpness, last, value
-                    if j <= HALF:
-                        continue
-                    centre = max(centre, (j - 1) * (sharpness > TIE * top))  # no branch to mispredict
-                    top = sharpness if sharpness > top else top
-                    if j == centre + HALF:
-                        found, own = True, bend[np.uint64(centre + 1)]
-                        for k in range(1, RARE + 1):
-                            found &= own > TIE * bend[np.uint64(centre + 1 - k)]
-                            found &= bend[np.uint64(centre + 1 + k)] >= 0  # not NaN
-                        if found:
-                            break
-                        centre, top = j, -1.0
-                if not found:  # a short view may have no landmark; its copy is short too, and has all windows
-                    if length >= SHORT:
-                        continue
-                    centre = HALF
-                for t in range(CHANGES + 1):
-                    windows[_at(t, lanes)] = values[np.uint64(centre - HALF + t)]
-                entries[count + lanes].key, entries[count + lanes].position = view, start + centre * step
-                lanes += 1
-                if lanes == LANES:
-                    count, lanes = _describe(x, work, count, lanes), 0
-    return _describe(x, work, count, lanes)
+                # Some tools average the observed points of a group with a gap, and some call it missing.
+                for needed in (1, span):
+                    centre, partial = _walk(
+                        x, sums, seen, gaps, needed, start, step, span, room, values, bend
+                    )
+                    if centre == 0 and length < SHORT:  # its copy is short too, and so has all its windows
+                        centre = HALF
+                    if centre:
+                        for t in range(CHANGES + 1):
+                            windows[_at(t, lanes)] = values[np.uint64(centre - HALF + t)]
+                        entries[count + lanes].key, entries[count + lanes].position = (
+                            view,
+                            start + centre * step,
+                        )
+                        lanes += 1
+                    if lanes == LANES:
+                        count, lanes = _describe(x, work, count, lanes), 0
+                    if not partial:
+                        break
+    return _describe(x, work, count, lanes) if lanes else count
 
 
-@inner
-def _accumulate(x: np.ndarray, sums: np.ndarray, seen: np.ndarray) -> bool:
-    """Running sums and counts of the observed points; True if some are missing."""
-    level, total, observed = 0.0, 0.0, 0
-    for t in range(len(x)):
-        if x[t] == x[t]:
-            level = np.float64(x[t])
-            break
-    for t in range(len(x)):
-        sums[t], seen[t] = total, observed
-        total += x[t] - level if x[t] == x[t] else 0.0
-        observed += x[t] == x[t]
-    sums[len(x)], seen[len(x)] = total, observed
-    return observed < len(x)
+@inlined
+def _walk(
+    x: np.ndarray,
+    sums: np.ndarray,
+    seen: np.ndarray,
+    gaps: bool,
+    needed: int,
+    start: int,
+    step: int,
+    span: int,
+    room: int,
+    values: np.ndarray,
+    bend: np.ndarray,
+) -> tuple[int, bool]:
+    """Fill `values` with a view up to its first rare landmark: its index or 0, and if a group had a gap."""
+    centre, top, before, last, partial = HALF, -1.0, 0.0, np.nan, False
+    for j in range(room):
+        a, b = np.uint64(start + j * step), np.uint64(start + j * step + span)
+        value = x[a] if span == 1 else sums[b] - sums[a]
+        if gaps:
+            observed = seen[b] - seen[a]
+            value, partial = value / observed if observed >= needed else last, partial | (0 < observed < span)
+        sharpness = abs(value - 2 * last + before)  # of point j - 1
+        values[j], bend[j], before, last = value, sharpness, last, value
+        if j <= HALF:
+            continue
+        centre = max(centre, (j - 1) * (sharpness > TIE * top))  # no branch to mispredict
+        top = sharpness if sharpness > top else top
+        if j == centre + HALF:
+            found, own = True, bend[np.uint64(centre + 1)]
+            for k in range(1, RARE + 1):
+                found &= own > TIE * bend[np.uint64(centre + 1 - k)]
+            if found:
+                return centre, partial
+            centre, top = j, -1.0
+    return 0, partial
 
 
 @kernel
@@ -192,7 +240,7 @@ def _describe(x: np.ndarray, work: Workspace, count: int, lanes: int) -> int:
         if moves < 14 and view == 0 and CONTEXT <= centre < len(x) - CONTEXT:
             around, total = x[centre - CONTEXT : centre + CONTEXT], 0.0
             for t in range(len(around)):
-                total += (np.float64(around[t]) - around[CONTEXT]) * CONTEXT_WEIGHTS[t]
+                total += (around[t] - around[CONTEXT]) * CONTEXT_WEIGHTS[t]
             total *= 16 * gain * (1.0 - 2.0 * flip)
             context = int(np.floor(total)) & 4095 if abs(total) < 1e15 else 0
         entry = entries[np.uint64(count)]
@@ -211,7 +259,11 @@ def _project(windows: np.ndarray, shapes: np.ndarray, signs: np.ndarray, lanes: 
             change = windows[_at(t + 1, lane)] - windows[_at(t, lane)]
             size += abs(change - drift)
             moves += 1.0 if change != 0 else 0.0
-        windows[_at(DRIFT, lane)], windows[_at(GAIN, lane)], windows[_at(MOVES, lane)] = drift, HALF / size, moves
+        windows[_at(DRIFT, lane)], windows[_at(GAIN, lane)], windows[_at(MOVES, lane)] = (
+            drift,
+            HALF / size,
+            moves,
+        )
         shapes[_at(NORM, lane)], signs[lane] = 0, 0
     for t in range(CHANGES):
         for lane in range(lanes):

@@ -10,6 +10,7 @@ import numpy as np
 from corpus.errors import CorpusError
 from corpus.matching.fingerprints import ENTRY, SPAN, STEP
 from corpus.matching.search import Benchmark, Table, benchmark_entries, search, sorted_table
+from corpus.matching.whole import WholeSeries
 from corpus.packed import Packed
 
 VERSION = 1  # raise it whenever the same inputs could match differently
@@ -49,16 +50,19 @@ class LeakIndex:
     levels: np.ndarray  # a benchmark series is level + unit * its stored values
     units: np.ndarray
     arrays: Benchmark
+    whole: WholeSeries
 
     @classmethod
     def build(cls, series: Iterable[tuple[str, np.ndarray]]) -> "LeakIndex":
         """Index (name, values) pairs, in time and memory linear in their points."""
         digest = hashlib.sha256(f"leak index {VERSION}".encode())
-        names, levels, units, offsets, stored = [], [], [], [0], bytearray()
+        names, levels, units, keys, offsets, stored = [], [], [], [], [0], bytearray()
         for name, values in series:
             if offsets[-1] + len(values) >= MOST_POINTS:
                 raise CorpusError(f"The data to exclude passes 2 billion points at {name}: exclude less.")
+            values = np.where(np.isfinite(values), values, np.nan).astype(np.float64)
             level, unit, standard = _standardise(values)
+            keys.append(WholeSeries.keys_of(values))
             digest.update(repr((name, len(standard), level, unit)).encode())
             digest.update(standard.data)
             names.append(name)
@@ -68,7 +72,8 @@ class LeakIndex:
             stored += standard.data
         packed = Packed(np.frombuffer(stored, np.float32), np.array(offsets))
         arrays = Benchmark(packed.values, packed.offsets, _table(packed, False), _table(packed, True))
-        return cls(names, digest.hexdigest(), np.array(levels), np.array(units), arrays)
+        whole = WholeSeries.build(keys, np.diff(offsets))
+        return cls(names, digest.hexdigest(), np.array(levels), np.array(units), arrays, whole)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -86,7 +91,9 @@ class LeakIndex:
             _frozen(values), _frozen(offsets), Table(*map(_frozen, plain)), Table(*map(_frozen, views))
         )
         hits = search(_frozen(packed.values), _frozen(packed.offsets), arrays)
-        return [self._explain(hit, len(packed[hit["series"]])) for hit in hits]
+        rest = np.setdiff1d(np.arange(len(packed)), hits["series"])
+        hits = np.concatenate([hits, self.whole.search(packed, rest, Packed(values, offsets))])
+        return [self._explain(hit, len(packed[hit["series"]])) for hit in hits[np.argsort(hits["series"])]]
 
     def overlay(self, match: Match, values: np.ndarray, points: int = 300) -> tuple[np.ndarray, np.ndarray]:
         """The matched stretches of the corpus series `values` and of the benchmark, to draw one over the other.
@@ -136,15 +143,13 @@ class LeakIndex:
 
 def _standardise(values: np.ndarray) -> tuple[float, float, np.ndarray]:
     """Take out a typical level and size, so that float32 holds a series of any offset or magnitude."""
-    values = np.asarray(values, np.float64)
-    finite = np.isfinite(values)
-    observed = values[finite]
+    observed = values[~np.isnan(values)]
     if not len(observed):
         return 0.0, 1.0, np.full(len(values), np.nan, np.float32)
     sample = np.sort(observed[:: 1 + len(observed) // 64])
     level = float(sample[len(sample) // 2])
     unit = float(np.abs(observed - level).mean()) or 1.0
-    return level, unit, np.where(finite, (values - level) / unit, np.nan).astype(np.float32)
+    return level, unit, ((values - level) / unit).astype(np.float32)
 
 
 def _table(packed: Packed, views: bool) -> Table:

@@ -9,19 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from corpus.jit import inner, kernel
+from corpus.jit import inlined, inner, kernel
 from corpus.matching.alignment import ENOUGH, REACH, Side, evidence, grow
 from corpus.matching.fingerprints import (
     COMMON,
     ENTRY,
     RARE,
     SEGMENT,
+    load,
     plain_entries,
     segments,
     view_entries,
     workspace,
 )
 
+STORED_DENSITY, SEARCH_DENSITY = 1 / 6, 1 / 8  # a view of n values has this * sqrt(n) fingerprints
 NEIGHBOURS = 4  # entries tried on either side of a key
 NEAR, NEAR_VIEW = 300, 60  # squared distance of two windows' projections; strangers average 10,000
 HIT = np.dtype(
@@ -47,33 +49,17 @@ class Benchmark(NamedTuple):
 
 
 def sorted_table(entries: np.ndarray) -> Table:
+    """Sorts `entries` in place; stably, so that the table does not depend on the machine."""
     bits = min(max(len(entries).bit_length() - 2, 4), 26)
-    return Table(*_bucket_sort(entries, bits))
-
-
-@kernel
-def _bucket_sort(entries: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Stable, so that the table does not depend on the machine, and with one copy of the entries."""
-    directory, present = np.zeros((1 << bits) + 2, np.uint32), np.zeros(1 << bits, np.uint64)
-    top, ordered = np.uint64(64 - bits), np.empty_like(entries)
-    for entry in entries:
-        directory[np.int64(entry.key >> top) + 2] += 1
-        present[entry.key >> top] |= np.uint64(1) << (entry.key >> (top - np.uint64(6)) & np.uint64(63))
-    for bucket in range(1, len(directory)):
-        directory[bucket] += directory[bucket - 1]
-    for entry in entries:
-        bucket = np.int64(entry.key >> top) + 1
-        ordered[directory[bucket]] = entry
-        directory[bucket] += 1
-    for bucket in range(1 << bits):
-        run = ordered[directory[bucket] : directory[bucket + 1]]
-        if len(run) > 1:
-            keys = np.array([entry.key for entry in run])
-            for i, source in enumerate(np.argsort(keys, kind="mergesort")):
-                entries[i] = run[source]  # the input is spent, and serves as scratch
-            for i in range(len(run)):
-                run[i] = entries[i]
-    return ordered, directory, present
+    order = np.argsort(entries["key"], kind="stable")
+    for field in ("key", "check", "position"):
+        entries[field] = entries[field][order]
+    directory, present = np.zeros((1 << bits) + 1, np.uint32), np.zeros(1 << bits, np.uint64)
+    for first in range(0, len(entries), SEGMENT):
+        top = entries["key"][first : first + SEGMENT] >> np.uint64(58 - bits)
+        np.add.at(directory[1:], top >> 6, np.uint32(1))
+        np.bitwise_or.at(present, top >> 6, np.uint64(1) << (top & 63))
+    return Table(entries, directory.cumsum(dtype=np.uint32), present)
 
 
 @kernel
@@ -81,12 +67,13 @@ def benchmark_entries(values: np.ndarray, offsets: np.ndarray, views: bool) -> n
     """The plain or the view entries of some series, with positions counted along `values`."""
     work = workspace(offsets)
     entries = work.entries
-    kept, total = np.empty(2 * len(values), ENTRY), 0
+    kept, total = np.empty(3 * len(values), ENTRY), 0
     for i in range(len(offsets) - 1):
         for start in segments(offsets[i + 1] - offsets[i]):
             first = offsets[i] + start
             x = values[first : min(first + SEGMENT, offsets[i + 1])]
-            count = view_entries(x, work) if views else plain_entries(x, RARE, work)
+            load(x, work)
+            count = view_entries(len(x), STORED_DENSITY, work) if views else plain_entries(len(x), RARE, work)
             for entry in entries[:count]:
                 entry.position += first
                 kept[total] = entry
@@ -104,12 +91,13 @@ def search(values: np.ndarray, offsets: np.ndarray, benchmark: Benchmark) -> np.
     for i in range(len(offsets) - 1):
         x, hit, matched = values[offsets[i] : offsets[i + 1]], hits[found:], False
         for start in segments(len(x)):
-            count = 0
+            count, points = 0, min(SEGMENT, len(x) - start)
+            load(x[start : start + points], work)
             for pairing in range(3):
                 if pairing == 0:
-                    count = plain_entries(x[start : start + SEGMENT], COMMON, work)
+                    count = plain_entries(points, COMMON, work)
                 elif pairing == 2:
-                    count = view_entries(x[start : start + SEGMENT], work)
+                    count = view_entries(points, SEARCH_DENSITY, work)
                 table = benchmark.views if pairing == 1 else benchmark.plain
                 matched = _try_entries(x, start, entries[:count], table, benchmark, pairs, passed, hit)
                 if matched:
@@ -181,7 +169,7 @@ def _candidates(entries: np.ndarray, table: Table, passed: np.ndarray) -> int:
     return count
 
 
-@inner
+@inlined
 def _nearest(entries: np.ndarray, directory: np.ndarray, top: np.uint64, key: np.uint64, check: int) -> int:
     """The most similar of the entries around `key` that have its signs, or -1 if none is near.
 

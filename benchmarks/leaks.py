@@ -1,0 +1,150 @@
+"""Recall, false matches and speed of the leak check, on copies planted among real series.
+
+    python -m benchmarks.leaks DATA/train
+
+Half of the datasets play the benchmark. Their series are disguised and searched for, and count as found
+only if the match names a series with the same content. The other datasets are the bystanders.
+"""
+
+import argparse
+import pickle
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from corpus.matching import LeakIndex
+from corpus.packed import Packed
+from corpus.readers import read_series
+
+Rng = np.random.Generator
+Disguise = Callable[[np.ndarray, Rng], np.ndarray]
+FACTORS = (2, 3, 4, 6, 7, 12, 24)
+
+
+def crop(x: np.ndarray, rng: Rng) -> np.ndarray:
+    length = int(len(x) * rng.uniform(0.5, 0.9))
+    return x[rng.integers(len(x) - length + 1) :][:length]
+
+
+def embed(x: np.ndarray, rng: Rng) -> np.ndarray:
+    before, after = (np.nanmean(x) + np.nanstd(x) * rng.normal(size=rng.integers(50, 2000)) for _ in "ab")
+    return np.concatenate([before, x, after])
+
+
+def rescale(x: np.ndarray, rng: Rng) -> np.ndarray:
+    return (x + rng.normal() * 10 * np.nanstd(x)) * 10 ** rng.uniform(-6, 6) * rng.choice([-1, 1])
+
+
+def rounded(share: float) -> Disguise:
+    """Rounding to a step of `share` times the median change."""
+
+    def disguise(x: np.ndarray, rng: Rng) -> np.ndarray:
+        changes = np.abs(np.diff(x))
+        step = share * np.median(changes[changes > 0]) * rng.uniform(0.9, 1.1)
+        return np.round(x / step) * step
+
+    return disguise
+
+
+def gaps(x: np.ndarray, rng: Rng) -> np.ndarray:
+    return np.where(rng.random(len(x)) < 0.05, np.nan, x)
+
+
+def resample(how: str) -> Disguise:
+    def disguise(x: np.ndarray, rng: Rng) -> np.ndarray:
+        factor = rng.choice([k for k in FACTORS if k == 2 or len(x) >= 101 * k])
+        x = x[rng.integers(factor) :]
+        groups = x[: len(x) // factor * factor].reshape(-1, factor)
+        return groups[:, 0] if how == "stride" else getattr(groups, how)(1)
+
+    return disguise
+
+
+def chain(*disguises: Disguise) -> Disguise:
+    def disguise(x: np.ndarray, rng: Rng) -> np.ndarray:
+        for step in disguises:
+            x = step(x, rng)
+        return x
+
+    return disguise
+
+
+# name: (what the corpus holds, what the benchmark holds, the shortest original)
+CASES: dict[str, tuple[Disguise, Disguise, int]] = {
+    "renamed": (chain(), chain(), 100),
+    "cropped": (crop, chain(), 200),
+    "embedded": (embed, chain(), 100),
+    "rescaled and shifted": (rescale, chain(), 100),
+    "rounded to 1/10 of a change": (rounded(0.1), chain(), 100),
+    "5% missing": (gaps, chain(), 200),
+    "cropped, embedded, rescaled, rounded": (chain(crop, rounded(0.1), embed, rescale), chain(), 200),
+    **{f"corpus is the {how}": (resample(how), chain(), 202) for how in ("sum", "mean", "stride")},
+    **{f"benchmark is the {how}": (chain(), resample(how), 202) for how in ("sum", "mean", "stride")},
+}
+HARDER: dict[str, tuple[Disguise, Disguise, int]] = {
+    "rounded to 1/2 of a change": (rounded(0.5), chain(), 100),
+    "mean, cropped, rescaled, rounded": (chain(resample("mean"), crop, rounded(0.1), rescale), chain(), 400),
+    "mean, 5% missing": (chain(resample("mean"), gaps), chain(), 202),
+    "last 25 points, rescaled": (chain(lambda x, _: x[-25:], rescale), lambda x, _: x[-40:], 40),
+}
+
+
+def recall(originals: list[np.ndarray], case: tuple[Disguise, Disguise, int], count: int) -> tuple[int, int]:
+    in_corpus, in_benchmark, shortest = case
+    rng = np.random.default_rng(0)
+    eligible = [
+        x for x in originals if len(x) >= shortest and np.sum(np.abs(np.diff(x)) > 0) >= shortest // 2
+    ]
+    chosen = [eligible[i][:20_000].astype(np.float64) for i in rng.permutation(len(eligible))[:count]]
+    index = LeakIndex.build((str(i), in_benchmark(x, rng)) for i, x in enumerate(chosen))
+    matches = index.match(Packed.of([in_corpus(x, rng).astype(np.float32) for x in chosen]))
+    return sum(same_content(chosen[m.series], chosen[int(m.benchmark)]) for m in matches), len(chosen)
+
+
+def same_content(a: np.ndarray, b: np.ndarray) -> bool:
+    """Real datasets repeat some series; either twin is a right answer."""
+    if a is b or len(a) != len(b):
+        return a is b
+    return np.corrcoef(np.nan_to_num(np.diff(a)), np.nan_to_num(np.diff(b)))[0, 1] > 0.999
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="a folder of datasets")
+    parser.add_argument("--copies", type=int, default=1000, help="per disguise")
+    args = parser.parse_args()
+    datasets = [
+        [(f"{path.name}/{series.item_id}", series.values) for series in read_series(str(path))]
+        for path in sorted(args.data.iterdir())
+    ]
+    # Datasets whose names start alike (m1_, m3_, pjm_) come from one source and overlap: keep them together.
+    sources = sorted({dataset[0][0][:3] for dataset in datasets})
+    benchmark = [item for dataset in datasets for item in dataset if item[0][:3] in sources[::2]]
+    bystanders = [item for dataset in datasets for item in dataset if item[0][:3] in sources[1::2]]
+
+    for title, cases in (("all disguises", CASES), ("all harder ones", HARDER)):
+        results = {name: recall([x for _, x in benchmark], case, args.copies) for name, case in cases.items()}
+        for name, (found, planted) in [*results.items(), (title, np.sum(list(results.values()), 0))]:
+            print(f"{name:40} {found:6} of {planted:6}  {found / planted:.1%}")
+
+    packed = Packed.of([x.astype(np.float32) for _, x in bystanders])
+    started = time.process_time()
+    index = LeakIndex.build(benchmark)
+    built = time.process_time()
+    matches = index.match(packed)
+    searched = time.process_time()
+    for match in matches:
+        print(f"  {bystanders[match.series][0]} = {match.benchmark}: {match.transform}, ", end="")
+        print(f"{match.stop - match.start} points, error {match.error:.0e}")
+    print(f"bystanders matched: {len(matches)} of {len(packed)}  {len(matches) / len(packed):.2%}")
+    print(f"index: {index.points:,} points, {(built - started) / index.points * 1e9:.0f} ns and ", end="")
+    print(f"{len(pickle.dumps(index)) / index.points:.1f} bytes each")
+    print(
+        f"search: {len(packed.values):,} points, {(searched - built) / len(packed.values) * 1e9:.0f} ns each"
+    )
+
+
+if __name__ == "__main__":
+    main()
