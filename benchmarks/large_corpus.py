@@ -49,14 +49,14 @@ def generate(
         for _ in range(size):
             part_id = checksum(b"%d" % len(listed))
             data = template.replace(BLANK.encode(), part_id.encode())
-            listed.append(Part(**shared | {"id": part_id, "catalog_checksum": checksum(data)}))
+            listed.append(Part.model_validate(shared | {"id": part_id, "catalog_checksum": checksum(data)}))
             (out / catalog_name(listed[-1])).write_bytes(data)
             (out / "parts" / part_id).symlink_to(stored.id)
     manifest = Manifest(
         leak_status="checked",
         checked_against=(Benchmark(name="benchmark", source="generated", series=1, points=300, checksum=""),),
         tiers=TierSettings().model_dump(mode="json"),
-        mixture=MixtureSettings().model_dump(mode="json"),
+        mixture=MixtureSettings.model_validate({}).model_dump(mode="json"),
         datasets=tuple(sorted(records, key=lambda dataset: dataset.name)),
         parts=tuple(sorted(listed, key=lambda part: part.dataset)),
     )

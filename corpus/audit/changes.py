@@ -41,7 +41,10 @@ def comparison(audit: Audit) -> str:
     if len(names) > SHOWN:
         lines.append(f"{len(names) - SHOWN:,} more datasets differ (--query changes)")
 
-    before, after = _settings(audit.old.manifest), _settings(audit.manifest)
+    before, after = (
+        _settings(audit.old.manifest, audit.manifest),
+        _settings(audit.manifest, audit.old.manifest),
+    )
     differing = [name for name in before | after if before.get(name) != after.get(name)]
     edits = [f"{name}: {before.get(name, 'unset')} -> {after.get(name, 'unset')}" for name in differing]
     if len(edits) > SHOWN:
@@ -49,11 +52,14 @@ def comparison(audit: Audit) -> str:
     return "\n".join([*lines, "", *map(printable, edits)]).rstrip()
 
 
-def _settings(manifest: Manifest) -> dict[str, object]:
+def _settings(manifest: Manifest, other: Manifest) -> dict[str, object]:
+    in_both = {dataset.name for dataset in other.datasets}
     against = ", ".join(f"{b.name} ({b.checksum[:8]})" for b in manifest.checked_against)
     return {
         "checked against": against or "nothing",
         **{f"tiers.{name}": value for name, value in manifest.tiers.items()},
         **{f"mixture.{name}": value for name, value in manifest.mixture.items()},
         **{f"weights.{d.name}": d.weight for d in manifest.datasets if d.weight != 1},
+        **{f"licence of {d.name}": d.licence for d in manifest.datasets if d.licence and d.name in in_both},
+        **{f"domain of {d.name}": d.domain for d in manifest.datasets if d.domain and d.name in in_both},
     }

@@ -1,5 +1,6 @@
 """What deserves attention before a corpus is trained on."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -129,4 +130,4 @@ def _sentinel(row: Row) -> str:
 
 
 def _unstated(licence: str | None) -> bool:
-    return (licence or "").strip().lower() in ("", "?", "n/a", "none", "unknown", "unstated", "not stated")
+    return bool(re.match(r"\W*(\Z|(n/a|none|unknown|unstated|not stated)\b)", licence or "", re.IGNORECASE))
