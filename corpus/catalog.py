@@ -71,7 +71,7 @@ def write_catalog(folder: Folder, stored: StoredPart, rows: pa.Table) -> Part:
     """Write a part's final rows, unless they are there already, and return its manifest entry."""
     rows = complete(rows).combine_chunks()
     data = to_parquet(rows)
-    part = Part(**dict(stored), catalog_checksum=checksum(data), **kept_counts(rows))
+    part = Part.model_validate(dict(stored) | {"catalog_checksum": checksum(data)} | kept_counts(rows))
     folder.ensure(catalog_name(part), data)
     return part
 

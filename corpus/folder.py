@@ -68,7 +68,10 @@ class Folder:
         """Readers see the old file or the whole new one, whenever the writer is killed."""
         target = f"{self.root}/{name}"
         if not self.local:
-            self._patiently(lambda: self.fs.pipe_file(target, data))
+            try:
+                self._patiently(lambda: self.fs.pipe_file(target, data))
+            except FileNotFoundError as error:  # no such bucket
+                raise CorpusError(f"cannot write to {self.path}: {error}") from error
             return
         draft = Path(f"{self.root}/.{uuid.uuid4().hex}.draft")
         try:

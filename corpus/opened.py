@@ -7,6 +7,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from corpus import views
 from corpus.catalog import read_catalog
 from corpus.errors import CorpusError
 from corpus.folder import FIRST_CONTACT, Folder
@@ -49,16 +50,12 @@ class Corpus:
     @cached_property
     def connection(self) -> duckdb.DuckDBPyConnection:
         """An in-memory DuckDB database with the corpus's views."""
-        from corpus.views import connect
-
-        return connect(self.folder, self.manifest)
+        return views.connect(self.folder, self.manifest)
 
     def sql(self, query: str) -> pa.Table:
-        try:
+        with views.plain_errors():
             result = self.connection.sql(query)  # None for a statement that returns no rows
             return pa.table({}) if result is None else result.to_arrow_table()
-        except duckdb.Error as error:
-            raise CorpusError(str(error)) from error
 
     def series(self, series_id: str) -> np.ndarray:
         """The values of any series in the catalog, kept or not. NaN is missing."""

@@ -26,7 +26,7 @@ BLOCK_POINTS = 8_000_000
 BLOCK_SERIES = 65_536
 MOST_BLOCKS = 1_000_000
 MARKER = ".kairos-synth"
-SETTINGS_FILE = "_settings.json"  # Parquet readers pass over names with a leading underscore
+SETTINGS_FILE = ".settings.json"  # hidden, so that Parquet readers pass over it
 START, FREQ = datetime(2000, 1, 1), "h"  # placeholders: GluonTS requires both
 
 

@@ -82,7 +82,7 @@ def dataset_prefix(dataset: str) -> str:
 
 def receipt_name(source: Input, benchmarks: Benchmarks) -> str:
     against = benchmarks.key if source.real else None
-    key = checksum(json.dumps([FORMAT_VERSION, RECEIPT_VERSION, source.key, against]).encode())
+    key = checksum(json.dumps([FORMAT_VERSION, RECEIPT_VERSION, source.key, source.label, against]).encode())
     return f"work/{dataset_prefix(source.dataset)}-{key}"
 
 

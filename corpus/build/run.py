@@ -12,7 +12,7 @@ from typing import Any
 from corpus.build import existing
 from corpus.build.duplicates import Duplicates
 from corpus.build.finish import Unfinished, finish
-from corpus.build.ingest import Ingested, ingest, receipt_name
+from corpus.build.ingest import Receipt, ingest, receipt_name
 from corpus.build.lock import exclusive
 from corpus.build.plan import Plan
 from corpus.errors import CorpusError
@@ -59,18 +59,18 @@ def run_build(out: str, plan: Plan, map_tasks: MapTasks = map, drop: Collection[
                 duplicates.add(result.number, result.candidates)
             results[result.number] = replace(result, candidates=None)
 
-        done = range(len(plan.inputs))
-        datasets = _annotated(plan, results)
-        stored = [part for number in done for part in results[number].receipt.parts]
+        receipts = [results[number].receipt for number in range(len(plan.inputs))]
+        datasets = _annotated(plan, receipts)
+        stored = [part for receipt in receipts for part in receipt.parts]
         if not stored:
             causes = [f"{file}: {cause}" for d in datasets for file, cause in d.skipped.items()]
             raise CorpusError(": ".join(["no series could be read", *causes[:1]]))
         existing.refuse_replacements(folder, old, datasets, stored, drop)
 
         duplicates.resolve()
-        receipts = {number: receipt_name(plan.inputs[number], plan.benchmarks) for number in done}
+        names = [receipt_name(source, plan.benchmarks) for source in plan.inputs]
         parts, statuses = dict[str, Part](), Counter[str]()
-        for wave in _waves((name, duplicates.verdicts(number)) for number, name in receipts.items()):
+        for wave in _waves((name, duplicates.verdicts(number)) for number, name in enumerate(names)):
             for finished, counts in map_tasks(partial(finish, folder, plan.settings.tiers), wave):
                 parts |= {part.id: part for part in finished}
                 statuses += counts
@@ -86,18 +86,18 @@ def run_build(out: str, plan: Plan, map_tasks: MapTasks = map, drop: Collection[
         )
         confirm()
         manifest = write_manifest(folder, manifest)
-        existing.tidy(folder, old, manifest, set(receipts.values()))
-    reused = sum(len(results[number].receipt.parts) for number in done if results[number].reused)
+        existing.tidy(folder, old, manifest, set(names))
+    reused = sum(len(result.receipt.parts) for result in results.values() if result.reused)
     return Built(Corpus(folder, manifest), statuses, reused)
 
 
-def _annotated(plan: Plan, results: dict[int, Ingested]) -> tuple[Dataset, ...]:
+def _annotated(plan: Plan, receipts: Sequence[Receipt]) -> tuple[Dataset, ...]:
     """The datasets, with what their tasks inferred and skipped."""
     notes = {dataset.name: dict.fromkeys(dataset.inferred) for dataset in plan.datasets}
     skipped = {dataset.name: dict(dataset.skipped) for dataset in plan.datasets}
-    for number, source in enumerate(plan.inputs):
-        notes[source.dataset] |= dict.fromkeys(results[number].receipt.notes)
-        skipped[source.dataset] |= results[number].receipt.skipped
+    for source, receipt in zip(plan.inputs, receipts, strict=True):
+        notes[source.dataset] |= dict.fromkeys(receipt.notes)
+        skipped[source.dataset] |= receipt.skipped
     return tuple(
         d.model_copy(
             update={"inferred": tuple(notes[d.name])[:NOTES_PER_DATASET], "skipped": skipped[d.name]}

@@ -57,5 +57,5 @@ class BuildSettings(BaseModel):
     exclude: tuple[SourceSettings, ...] = ()
     tiers: TierSettings = TierSettings()
     weights: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = {}  # dataset: multiplier
-    mixture: MixtureSettings = MixtureSettings()
+    mixture: MixtureSettings = MixtureSettings.model_validate({})
     skip_bad_files: bool = False

@@ -88,6 +88,6 @@ def _sentinels(
                     count += value == extreme
                     if value == value and value != extreme:
                         low, high = min(low, value), max(high, value)
-                if max(low - extreme, extreme - high) > high - low and count > counts[i]:
+                if max(low - extreme, extreme - high) > high - low >= 0 and count > counts[i]:
                     found[i], counts[i] = code, count
     return found, counts

@@ -5,6 +5,7 @@ from typing import Any
 
 from pipelines.building import build_on_ray
 from pipelines.errors import PipelineError
+from pipelines.options import positive
 from pipelines.read_options import add_read_arguments, read_options
 from pipelines.recipes import read_recipe
 
@@ -14,12 +15,6 @@ def assignment(text: str) -> tuple[str, str]:
     if not name:
         raise argparse.ArgumentTypeError(f"write DATASET=NUMBER, not {text!r}")
     return name, value
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"give a whole number from 1 up, not {text!r}")
-    return int(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

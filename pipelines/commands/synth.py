@@ -2,11 +2,13 @@
 
 import argparse
 from functools import partial
+from typing import Any
 
 from pipelines import cluster, synthetic
 from pipelines.building import build_on_ray, ray_tasks
-from pipelines.commands.build import override, positive
+from pipelines.commands.build import override
 from pipelines.errors import PipelineError
+from pipelines.options import positive
 from pipelines.outputs import check_output
 from pipelines.recipes import read_recipe
 from synth import FAMILIES, SynthSettings
@@ -43,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
         draw_gallery(args.preview, settings)
         print(f"preview  {args.preview}")
     if args.out and args.format == "zarr":
-        tables = {name: recipe[name] for name in ("synthetic", "mixture") if name in recipe}
+        tables: dict[str, Any] = {name: recipe[name] for name in ("synthetic", "mixture") if name in recipe}
         build_on_ray(args.out, tables, args.workers, [args.drop] if args.drop else [])
     elif args.out:
         _export(args.out, settings, args.workers)

@@ -7,7 +7,7 @@ from functools import partial
 from corpus import Corpus
 from corpus.verify import MapTasks, in_threads, verify
 from pipelines import cluster
-from pipelines.commands.build import positive
+from pipelines.options import positive
 from pipelines.terminal import progress
 
 

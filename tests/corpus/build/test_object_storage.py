@@ -1,0 +1,87 @@
+import time
+
+import numpy as np
+import pytest
+
+from corpus import Corpus, CorpusError
+from corpus.build.lock import exclusive
+from corpus.folder import Folder, public
+from corpus.store import shard_name
+from corpus.verify import verify
+from pipelines.building import build
+
+
+def test_a_corpus_on_s3_equals_the_local_one_and_is_repaired_there(save, walks, out, bucket, small_parts):
+    arrays, url = walks(0, 4), f"{bucket}/some/corpus"
+    recipe = {"datasets": [save("a", arrays)]}
+    assert build(url, recipe).fingerprint == build(out, recipe).fingerprint
+    corpus = Corpus.open(url)
+    ids = corpus.sql("SELECT series_id FROM series ORDER BY item_id")[0].to_pylist()
+    np.testing.assert_array_equal([corpus.series(one) for one in ids], arrays)
+    assert b"test-secret" not in corpus.folder.read("manifest.json")
+
+    part = corpus.manifest.parts[0]
+    name = shard_name(part.id, 0)
+    sound = corpus.folder.read(name)
+    for damaged in (b"", sound[:-9], sound[:99] + bytes([sound[99] ^ 1]) + sound[100:], None):
+        corpus.folder.remove(name) if damaged is None else corpus.folder.write(name, damaged)
+        with pytest.raises(CorpusError, match=f"part {part.id} of a .* is damaged"):
+            Corpus.open(url).series(ids[0])
+    assert [found for found, fault in verify(corpus) if fault] == [part]
+    assert not any(fault for _, fault in verify(build(url, recipe)))
+
+    rebuilt = build(url, {"datasets": [save("a", walks(1, 2))]})
+    assert rebuilt.folder.names("parts") == list(rebuilt.parts)
+
+
+def test_writes_and_ranged_reads_outlast_an_outage_but_not_the_patience(bucket, s3_server):
+    folder = Folder(f"{bucket}/x")
+    s3_server.failures = 3
+    folder.write("file", b"0123456789")
+    s3_server.failures = 6
+    assert folder.read_ranges([("file", 2, 5)]) == [b"234"]
+    assert s3_server.failures == 0
+    s3_server.failures = 1000
+    with pytest.raises(CorpusError, match="cannot reach s3://"):
+        Folder(f"{bucket}/x", patience=0).read("file")
+
+
+def test_a_live_lease_keeps_others_out_and_a_stale_one_is_taken_over(bucket, monkeypatch):
+    monkeypatch.setattr("corpus.build.lock.HEARTBEAT", 0.3)
+    folder = Folder(f"{bucket}/x")
+    with (
+        exclusive(folder, "lock"),
+        pytest.raises(CorpusError, match="another run"),
+        exclusive(folder, "lock"),
+    ):
+        pass
+    assert folder.read("lock") == b""
+    folder.write("lock", b"left by a killed build")
+    with exclusive(folder, "lock") as confirm:
+        monkeypatch.setattr("corpus.build.lock.HEARTBEAT", 60)
+        time.sleep(0.5)
+        confirm()
+        folder.write("lock", b"a rival")
+        with pytest.raises(CorpusError, match="another run"):
+            confirm()
+
+
+def test_a_foreign_prefix_and_a_missing_bucket_are_refused(save, walks, bucket):
+    recipe = {"datasets": [save("a", walks(0))]}
+    Folder(bucket).write("theirs/photo.png", b"x")
+    with pytest.raises(CorpusError, match="holds other files"):
+        build(f"{bucket}/theirs", recipe)
+    with pytest.raises(CorpusError, match="bucket"):
+        build(f"{bucket}-absent/corpus", recipe)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("s3://KEY:se/cr+et@bucket/a.csv", "s3://bucket/a.csv"),
+        ("https://example.org/a.csv?X-Amz-Signature=secret&b=1", "https://example.org/a.csv"),
+        ("hf://datasets/owner/name@main/part-?.csv", "hf://datasets/owner/name@main/part-?.csv"),
+    ],
+)
+def test_credentials_are_removed_from_urls_and_nothing_else_is(url, shown):
+    assert public(url) == shown
