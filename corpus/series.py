@@ -6,7 +6,7 @@ from datetime import datetime
 import numpy as np
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Series:
     item_id: str
     start: datetime | None  # None where the source has no stamps; aware where it has offsets or a zone

@@ -19,7 +19,11 @@ from corpus.series import Series
 
 def fit_grids(names: Sequence[str], stamps: Sequence[Stamps], options: ReadOptions) -> list[Grid]:
     """A grid for each series of a table. Short and sparse ones take the frequency of the others."""
-    keys = [(each.wall.tobytes(), None if each.offset is None else each.offset.tobytes()) for each in stamps]
+    # The series of a panel mostly share their stamps, so each distinct run of them is fitted once.
+    keys = [
+        (len(each), hash(each.wall.tobytes()), each.offset is None or hash(each.offset.tobytes()))
+        for each in stamps
+    ]
     distinct = dict(zip(keys, zip(names, stamps, strict=True), strict=True))
     own = {key: infer_grid(each) for key, (_, each) in distinct.items()}
     votes: Counter[tuple[str | None, int]] = Counter()

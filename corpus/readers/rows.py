@@ -1,10 +1,10 @@
 """Files with a row per series: lists of values (LOTSA, Chronos, GluonTS, .tsf), or a column per stamp."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -80,7 +80,7 @@ class RowsJob:
                     names = [f"{name}#{number}" for name, number in zip(names, numbers, strict=True)]
                 names = [self.prefix + name for name in names]
                 found += (self.across if fields.across else self.lists)(names, columns, options, notes)
-        if freqs := sorted(filter(None, Counter(series.freq for series in found))):
+        if freqs := sorted(filter(None, {series.freq for series in found})):
             notes.append(f"frequency {listed(freqs)}")
         return found
 
@@ -137,9 +137,15 @@ class RowsJob:
         )
         freqs = [options.freq] * len(names)
         if fields.freq and not options.freq:
-            freqs = [canonical(alias) if alias else None for alias in columns[fields.freq].to_pylist()]
+            aliases = columns[fields.freq].cast(pa.string()).fill_null("").dictionary_encode()
+            current = [canonical(alias) if alias else None for alias in aliases.dictionary.to_pylist()]
+            freqs = [current[index] for index in aliases.indices.to_numpy().tolist()]
         if self.container.file.suffix == ".tsf":
             freqs = [_month_ends(freq, start) for freq, start in zip(freqs, starts, strict=True)]
+        plain = variates[fields.values[0]]
+        if not several and not fields.shapes and isinstance(plain[0], np.ndarray):
+            yield from map(Series, names, starts, freqs, plain)  # most of a large corpus
+            return
         for row, (start, freq) in enumerate(zip(starts, freqs, strict=True)):
             for name, values in series(row):
                 yield Series(name, start, freq, values)
@@ -182,9 +188,7 @@ def _unnest(column: pa.Array) -> tuple[pa.Array, list[int]]:
     ]
 
 
-def _variates(
-    column: pa.Array, shapes: pa.Array | None, options: ReadOptions
-) -> list[np.ndarray | list[np.ndarray]]:
+def _variates(column: pa.Array, shapes: pa.Array | None, options: ReadOptions) -> list[Any]:
     """Each row's values, or its list of variates: views of the column's own buffer where nothing is null."""
     depth, _ = nesting(column.type)
     if depth > 2:

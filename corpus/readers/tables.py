@@ -50,10 +50,7 @@ class TableJob:
             with container.file.blamed():
                 chunks = (table for _, table in read_table(container, blocks, wanted))
                 if roles and self.ids is not None:
-                    chunks = (
-                        chunk.filter(pc.is_in(id_text(as_columns(chunk), roles.ids), self.ids))
-                        for chunk in chunks
-                    )
+                    chunks = (_rows_of(self.ids, chunk, roles.ids) for chunk in chunks)
                 tables.append(pa.concat_tables(chunks))
         origin = np.repeat(np.arange(len(tables), dtype=np.int32), [len(table) for table in tables])
         with self.files[0].blamed():
@@ -68,15 +65,19 @@ class TableJob:
                 if (rows := _data_rows(columns, roles, names, options, notes)) is not None:
                     columns = {name: column.filter(rows) for name, column in columns.items()}
                     origin = origin[rows]
+                if not len(origin) and self.ids is not None:
+                    return []
                 if not len(origin):
                     raise CorpusError("no series here: the table has no rows of data")
                 stamps = _stamps(columns, roles.time, options, notes)
                 semicolons = getattr(self.parts[0][0], "semicolons", False)
                 values = parse_numbers({name: columns[name] for name in names}, options, semicolons, notes)
-                ids = id_text(columns, roles.ids) if roles.ids else pa.repeat("", len(origin))
+                if self.ids is not None:
+                    ids = columns[roles.ids[0]]
+                else:
+                    ids = id_text(columns, roles.ids) if roles.ids else pa.repeat("", len(origin))
                 del columns
-                if roles.ids and (row := pc.index(ids, "").as_py()) >= 0:
-                    raise BadCell(f"a row has values but nothing in {roles.ids[0]!r}; fill it in", row)
+                pa.default_memory_pool().release_unused()
                 return list(self.series(ids, origin, stamps, values, roles, options, notes))
             except BadCell as error:
                 raise self.files[origin[error.row]].fault(str(error)) from error
@@ -94,22 +95,18 @@ class TableJob:
         encoded = ids.dictionary_encode()
         group = encoded.indices.to_numpy()
         order = np.argsort(group, kind="stable") if stamps is None else np.lexsort((stamps.instants, group))
-        groups = []
-        for name, rows in zip(
-            encoded.dictionary.to_pylist(), np.split(order, np.cumsum(np.bincount(group))[:-1]), strict=True
-        ):
-            if (
-                stamps
-                and len(self.parts) > 1
-                and not options.join_files
-                and _rivals(rows, origin, stamps, values)
-            ):
+        edges = np.cumsum(np.bincount(group, minlength=len(encoded.dictionary)))[:-1]
+        groups, may_part = [], len(self.parts) > 1 and not options.join_files
+        for name, rows in zip(encoded.dictionary.to_pylist(), np.split(order, edges), strict=True):
+            if len(rows) and roles.ids and not name:
+                raise BadCell(f"a row has values but nothing in {roles.ids[0]!r}; fill it in", rows[0])
+            if stamps and may_part and _rivals(rows, origin, stamps, values):
                 notes.append("files that give one id different values at the same stamps were kept apart")
                 groups += [
                     (f"{self.files[at].name}:", name, rows[origin[rows] == at])
                     for at in np.unique(origin[rows])
                 ]
-            else:
+            elif len(rows):
                 groups.append((self.prefix, name, rows))
 
         def item_id(prefix: str, name: str, column: str) -> str:
@@ -195,6 +192,15 @@ def id_text(columns: dict[str, pa.Array], ids: Sequence[str]) -> pa.Array:
         return parts[0]
     parts = [pc.replace_substring(pc.replace_substring(part, "\\", "\\\\"), "/", "\\/") for part in parts]
     return pc.binary_join_element_wise(*parts, "/")
+
+
+def _rows_of(ids: pa.Array, table: pa.Table, id_columns: Sequence[str]) -> pa.Table:
+    """The rows of some ids. To save memory, the id columns become codes for the whole id."""
+    found = pc.index_in(id_text(as_columns(table.select(id_columns)), id_columns), ids)
+    table = table.drop_columns(list(id_columns)).filter(found.is_valid())
+    for name in id_columns:
+        table = table.append_column(name, pa.DictionaryArray.from_arrays(found.drop_null(), ids))
+    return table
 
 
 def _data_rows(

@@ -71,7 +71,7 @@ def test_compressed_or_encoded_text_is_read(read_text):
         ("T,p\n5,1\n3,2\n6,3\n2,4\n", {"T": [5, 3, 6, 2], "p": [1, 2, 3, 4]}),
         ("time;x\n0,0;1\n0,5;2\n1,5;3\n", {"x": [1, 2, np.nan, 3]}),
         ("t,store,web\n1,5,7\n2,5,9\n3,6,9\n4,6,3\n", {"store": [5, 5, 6, 6], "web": [7, 9, 9, 3]}),
-        ("t,id,y,remark\n1,a\xa0b,5,\n2,a b,6,\n", {"a b": [5, 6]}),
+        ("t,id,y,remark\n1,a\xa0b,5,\n2,a b,6,\n1,c,7,\n2,c,8,\n", {"a b": [5, 6], "c": [7, 8]}),
         (
             ",".join(f"V{n}" for n in range(1, 15)) + "\nH1,5,6" + "," * 11 + "\nH2" + ",7" * 13,
             {"H1": [5, 6], "H2": [7] * 13},
