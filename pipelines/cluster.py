@@ -29,11 +29,11 @@ PRIVATE = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_AUTH_MODE": "token",
+    "RAY_worker_niceness": "0",  # Ray's default of 15 lets any busy program on a laptop starve the workers
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
-# Without the dashboard, which a private instance does not run, this check fails and logs every second.
-WORKER_ENVIRONMENT = {"RAY_TRAIN_ENABLE_STATE_ACTOR_RECONCILIATION": "0"}
 TASKS_PER_DATASET = 1000  # Ray Data's planning time grows faster than the number of blocks
 
 
@@ -74,7 +74,7 @@ def _start_private(home: Path) -> None:
 
     # Ray asks the cloud metadata addresses who hosts it, unless its HOME has this file.
     (home / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
-    workers = {"HOME": str(Path.home()), **WORKER_ENVIRONMENT}
+    workers = {"HOME": str(Path.home())}
     with patch.dict(os.environ, HOME=str(home)):
         ray.init(
             address="local",

@@ -20,10 +20,12 @@ def cause(error: BaseException) -> str:
     while isinstance(inner := getattr(error, "cause", None), BaseException):
         error = inner
     if isinstance(error, ValidationError):
-        return "; ".join(
-            ": ".join(filter(None, [".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")]))
-            for e in error.errors()
-        )
+        faults = []
+        for fault in error.errors():
+            where = ".".join(map(str, fault["loc"])).removesuffix(".[key]")
+            what = "unknown setting" if fault["type"] == "extra_forbidden" else fault["msg"]
+            faults.append(f"{where}: {what.removeprefix('Value error, ')}".removeprefix(": "))
+        return "; ".join(faults)
     text = " ".join(str(error).split())
     if isinstance(error, ValueError | OSError):
         return text

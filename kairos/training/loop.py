@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import torch.distributed as dist
-
 from kairos.errors import KairosError
 from kairos.model import KairosModel
 from kairos.model_files import save_model
 from kairos.training.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
 from kairos.training.metrics_log import Meter, MetricsLog, Row
+from kairos.training.ranks import rank
 from kairos.training.settings import TrainSettings
 from kairos.training.step import Batch, Trainer
 
@@ -32,7 +31,7 @@ def train(
 
     `batches_from(step)` gives this rank's slices from that step on. `report` gets metrics and messages.
     """
-    leader = not dist.is_initialized() or dist.get_rank() == 0
+    leader = rank() == 0
     report = report if leader else lambda event: None
     trainer, done, log = Trainer(model, settings), 0, MetricsLog(run, [])
     if checkpoint := latest_checkpoint(run, report):

@@ -13,7 +13,8 @@ from tensorboardX.record_writer import masked_crc32c
 
 from kairos import storage
 from kairos.config import KairosConfig
-from kairos.training.step import StepResult, sum_over_ranks, world_size
+from kairos.training.ranks import sum_over_ranks, world_size
+from kairos.training.step import StepResult
 
 Row = dict[str, Any]
 METRICS = "metrics.jsonl"

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
 from kairos.model import KairosModel
+from kairos.training.ranks import rank, sum_over_ranks, world_size
 from kairos.training.settings import TrainSettings
 
 MOMENTUM = 0.9
@@ -19,7 +20,7 @@ def orthogonalise(x: Tensor) -> Tensor:
 
     Five quintic Newton-Schulz steps, with the coefficients of Jordan et al.'s Muon.
     """
-    x = x / x.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-6)  # a gradient that is only rounding noise stays small
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
@@ -49,11 +50,20 @@ class Muon(Optimizer):
             pair = (matrix, gradient.lerp(momentum, MOMENTUM))
             wide = pair if matrix.shape[0] <= matrix.shape[1] else (pair[0].T, pair[1].T)
             by_shape[wide[0].shape].append(wide)
-        for (_, columns), pairs in by_shape.items():
-            matrices, directions = zip(*pairs, strict=True)
-            updates = orthogonalise(torch.stack(directions)) * (0.2 * columns**0.5)
-            for matrix, update in zip(matrices, updates, strict=True):
-                matrix.addcmul_(update.add_(matrix, alpha=group["weight_decay"]), keep, value=-group["lr"])
+        # Each rank orthogonalises its share of each shape. Adding the others' zeros rounds nothing.
+        sizes = [len(pairs) * shape.numel() for shape, pairs in by_shape.items()]
+        flat, turn = keep.new_zeros(sum(sizes)), rank()
+        updates = [part.view(-1, *shape) for part, shape in zip(flat.split(sizes), by_shape, strict=True)]
+        for pairs, update in zip(by_shape.values(), updates, strict=True):
+            ours = slice(turn % world_size(), None, world_size())
+            if pairs[ours]:
+                directions = torch.stack([direction for _, direction in pairs[ours]])
+                update[ours] = orthogonalise(directions) * (0.2 * directions.shape[2] ** 0.5)
+            turn -= len(pairs)
+        sum_over_ranks(flat)
+        for pairs, update in zip(by_shape.values(), updates, strict=True):
+            for (matrix, _), change in zip(pairs, update, strict=True):
+                matrix.addcmul_(change.add_(matrix, alpha=group["weight_decay"]), keep, value=-group["lr"])
 
 
 def make_optimizers(model: KairosModel, settings: TrainSettings) -> list[Optimizer]:

@@ -6,7 +6,6 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -15,6 +14,7 @@ from kairos.model import KairosModel
 from kairos.scaling import Scale
 from kairos.training.memory import windows_that_fit
 from kairos.training.optimizers import make_optimizers
+from kairos.training.ranks import sum_over_ranks, world_size
 from kairos.training.settings import TrainSettings
 
 
@@ -37,16 +37,6 @@ class StepResult(NamedTuple):
     skipped: Tensor  # 1 if the gradient was not finite and nothing changed
     tokens_per_series: Tensor
     loads: Tensor  # [experts] shares
-
-
-def world_size() -> int:
-    return dist.get_world_size() if dist.is_initialized() else 1
-
-
-def sum_over_ranks(tensor: Tensor) -> Tensor:
-    if world_size() > 1:
-        dist.all_reduce(tensor)
-    return tensor
 
 
 class Objective(nn.Module):
@@ -81,7 +71,7 @@ class Trainer:
             # Looking for unused parameters also stops DDP from reordering its buckets after its first
             # step, which would round a continued run's sums differently from an unbroken one's.
             self._parallel = DistributedDataParallel(
-                self.objective, broadcast_buffers=False, find_unused_parameters=True
+                self.objective, forward_sync_buffers=False, find_unused_parameters=True
             )
         self._forward = torch.compile(self._parallel) if settings.compile else self._parallel
 

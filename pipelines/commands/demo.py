@@ -12,7 +12,7 @@ from pipelines.evaluation.scoring import Result, aggregate, score_last_points
 from pipelines.options import positive
 from pipelines.terminal import say
 
-STEPS = 1000
+STEPS, BATCH_SIZE = 1000, 128
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,10 +29,11 @@ def _command(name: str, *arguments: object) -> None:
 
 def run(args: argparse.Namespace) -> None:
     out, held_out = args.out, args.out / "data" / "held_out"
+    run_size = ("--steps", args.steps, "--batch-size", BATCH_SIZE)
     with cluster.connect():
         _command("build", *demo.build_arguments(out))
-        _command("audit", out / "corpus", "--html", out / "report.html", "--overwrite")
-        _command("pretrain", out / "corpus", "--out", out / "run", "--steps", args.steps)
+        _command("audit", out / "corpus", "--html", out / "report.html", "--overwrite", *run_size)
+        _command("pretrain", out / "corpus", "--out", out / "run", *run_size)
     files = ("--out", out / "forecast.csv", "--plot", out / "forecast.png", "--overwrite")
     _command("forecast", out / "run", held_out / "monthly.parquet", "--horizon", 18, *files)
 

@@ -7,7 +7,8 @@ from kairos.config import PRESETS
 from kairos.training.settings import TrainSettings
 from pipelines.options import positive
 from pipelines.recipes import read_recipe
-from pipelines.training.pretrain import Compute, make_job, pretrain
+from pipelines.training.compute import Compute
+from pipelines.training.pretrain import make_job, pretrain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--compile", action="store_true", default=None, help="use torch.compile")
     add("--workers", type=positive, metavar="W", help="default: one per GPU, or per CPU up to 4")
     add("--min-workers", type=positive, metavar="W", help="go on with as few as this while nodes are lost")
+    add("--threads", type=positive, metavar="T", help="of each worker (default: its share of the CPUs)")
     add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="default: a GPU if there is one")
     add("--no-ray", action="store_true", help="train in this process")
     add("--dry-run", action="store_true", help="print the mix, memory and estimated time, and stop")
@@ -43,4 +45,5 @@ def run(args: argparse.Namespace) -> None:
     }
     corpus = Corpus.open(args.corpus)
     job = make_job(corpus, args.out, read_recipe(args.recipe), options, init=args.init)
-    pretrain(corpus, job, Compute(args.workers, args.min_workers, args.device, not args.no_ray), args.dry_run)
+    compute = Compute(args.workers, args.min_workers, args.device, not args.no_ray, args.threads)
+    pretrain(corpus, job, compute, args.dry_run)

@@ -2,11 +2,11 @@
 
 import time
 from dataclasses import dataclass
-from typing import Literal
 
 import ray
 
 from pipelines.errors import PipelineError
+from pipelines.training.compute import Compute
 
 # Workers reserve half a CPU each, and one more half stays free: Ray Data starves silently without it.
 WORKER_CPUS = 0.5
@@ -19,16 +19,15 @@ class Placement:
     workers: int
     min_workers: int
     gpu: bool
+    threads: int | None
 
 
-def place(
-    workers: int | None, min_workers: int | None, device: Literal["auto", "cpu", "cuda"], batch_size: int
-) -> Placement:
+def place(compute: Compute, batch_size: int) -> Placement:
     total = ray.cluster_resources()
     cpus, gpus = total.get("CPU", 0), int(total.get("GPU", 0))
-    gpu = device == "cuda" or (device == "auto" and gpus > 0)
-    workers = workers or min(max(1, gpus if gpu else min(int(cpus), DEFAULT_CPU_WORKERS)), batch_size)
-    fewest = min_workers or workers
+    gpu = compute.device == "cuda" or (compute.device == "auto" and gpus > 0)
+    workers = compute.workers or min(max(1, gpus if gpu else min(int(cpus), DEFAULT_CPU_WORKERS)), batch_size)
+    fewest = compute.min_workers or workers
     if fewest > workers:
         raise PipelineError(f"--min-workers {fewest} is more than the {workers} workers")
     if workers > batch_size:
@@ -47,4 +46,4 @@ def place(
                     f"--workers {fewest} needs {need:g} {name}s, and other jobs leave {free:g}"
                 )
             time.sleep(0.5)
-    return Placement(workers, fewest, gpu)
+    return Placement(workers, fewest, gpu, compute.threads)

@@ -3,9 +3,8 @@
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
@@ -18,26 +17,12 @@ from pipelines import cluster
 from pipelines.errors import PipelineError
 from pipelines.terminal import Bar, duration, progress, say
 from pipelines.training import run_folder
+from pipelines.training.compute import Compute
 from pipelines.training.dry_run import describe_mix, describe_plan
 from pipelines.training.recipe import Tables, resolve_recipe
 from pipelines.training.stream import Stream
 from pipelines.training.summary import write_summary
 from pipelines.training.worker import Job, initial_model, work
-
-
-@dataclass(frozen=True)
-class Compute:
-    """Where a run is carried out. It may change when the run continues."""
-
-    workers: int | None = None
-    min_workers: int | None = None
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    ray: bool = True
-
-    def local_device(self) -> torch.device:
-        if self.device == "cuda" and not torch.cuda.is_available():
-            raise PipelineError("--device cuda needs 1 GPU, and this machine has 0")
-        return torch.device("cuda" if self.device != "cpu" and torch.cuda.is_available() else "cpu")
 
 
 def make_job(corpus: Corpus, out: str, *layers: Tables, init: str | None = None) -> Job:
@@ -104,7 +89,7 @@ def _on_ray(job: Job, compute: Compute) -> Start:
 
     cluster.shared_output(job.run)
     cluster.check_shared(job.corpus)
-    placement = place(compute.workers, compute.min_workers, compute.device, job.recipe.train.batch_size)
+    placement = place(compute, job.recipe.train.batch_size)
     kind = "GPU" if placement.gpu else "CPU"
     say(
         f"ray    {placement.workers} {kind} worker{'s' * (placement.workers > 1)}; logs in {cluster.log_folder()}"
@@ -115,6 +100,7 @@ def _on_ray(job: Job, compute: Compute) -> Start:
 def _in_process(job: Job, corpus: Corpus, stream: Stream, compute: Compute) -> Start:
     if (compute.workers or 1) > 1:
         raise PipelineError(f"--no-ray trains in this one process, not on {compute.workers} workers")
+    torch.set_num_threads(compute.threads or torch.get_num_threads())
     return partial(
         work, job, corpus, partial(stream.from_step, slots=stream.slots(0, 1)), compute.local_device()
     )

@@ -23,10 +23,11 @@ def ray_batches(job: Job, stream: Stream, slots: range, step: int) -> Iterator[W
     first, skip = divmod(step, stream.steps_per_round)
     last = -(-job.recipe.train.steps // stream.steps_per_round)
     for start in range(first, last, ROUNDS_PER_DATASET):
-        count = min(ROUNDS_PER_DATASET, last - start)
-        rounds = ray.data.range(count, override_num_blocks=count).map_batches(
+        # Not `range`, whose read tasks each want a whole CPU, which the workers may not leave.
+        numbers = list(range(start, min(start + ROUNDS_PER_DATASET, last)))
+        rounds = ray.data.from_items(numbers, override_num_blocks=len(numbers)).map_batches(
             _read_rounds,
-            fn_args=[job.corpus, job.fingerprint, job.recipe, slots, start],
+            fn_args=[job.corpus, job.fingerprint, job.recipe, slots],
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=TASK_CPUS,
@@ -49,13 +50,11 @@ def _stream(corpus: str, fingerprint: str, recipe: Recipe) -> Stream:
     return Stream(open_unchanged(corpus, fingerprint), recipe)
 
 
-def _read_rounds(
-    block: pa.Table, corpus: str, fingerprint: str, recipe: Recipe, slots: range, start: int
-) -> pa.Table:
+def _read_rounds(block: pa.Table, corpus: str, fingerprint: str, recipe: Recipe, slots: range) -> pa.Table:
     steps: list[Windows | ValueError] = []
     try:
-        for number in block["id"].to_pylist():
-            steps += _stream(corpus, fingerprint, recipe).round(start + number, slots)
+        for number in block["item"].to_pylist():
+            steps += _stream(corpus, fingerprint, recipe).round(number, slots)
     except ValueError as error:  # damage is for the user to read, not for Ray to retry
         steps.append(error)
     return pa.table({"step": pa.array([pickle.dumps(step, 5) for step in steps], pa.large_binary())})

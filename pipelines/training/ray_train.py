@@ -1,6 +1,5 @@
 """Running a job on Ray Train workers, which Ray restarts from the last checkpoint when one dies."""
 
-import os
 import queue
 import tempfile
 import time
@@ -12,7 +11,7 @@ from typing import Any
 import ray
 import ray.train
 import torch
-from ray.train.torch import TorchTrainer, get_device
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from kairos.training.metrics_log import Row
@@ -20,11 +19,12 @@ from pipelines import cluster
 from pipelines.errors import PipelineError
 from pipelines.terminal import cause
 from pipelines.training.placement import WORKER_CPUS, Placement
-from pipelines.training.process_group import ProcessGroupConfig
+from pipelines.training.process_group import OneMachineConfig
 from pipelines.training.ray_stream import ray_batches
 from pipelines.training.stream import Stream
 from pipelines.training.worker import Job, open_unchanged, work
 
+PEER_TIMEOUT = 600  # seconds that a rank waits for another; longer than the patience with a store
 FRUITLESS_STARTS = 5  # in a row without a new checkpoint; then the run is given up
 
 
@@ -35,7 +35,7 @@ def train_on_ray(job: Job, placement: Placement, report: Callable[[Row | str], N
         ray.remote(Supervisor).options(num_cpus=0, max_concurrency=4, scheduling_strategy=here).remote()
     )
     try:
-        fitting = supervisor.fit.remote(job, placement, supervisor)
+        fitting = supervisor.fit.remote(job, placement, cluster.is_private(), supervisor)
         starts, last_failure, first_start = 0, "a worker died", True
         while True:
             finished = ray.wait([fitting], timeout=0)[0]
@@ -77,13 +77,15 @@ class Supervisor:
         time.sleep(seconds)
         return [self._messages.get() for _ in range(self._messages.qsize())]
 
-    def fit(self, job: Job, placement: Placement, handle: Any) -> None:
+    def fit(self, job: Job, placement: Placement, private: bool, handle: Any) -> None:
         workers, fewest = placement.workers, placement.min_workers
         # Checkpoints are the loop's own, in the run. Ray Train keeps only its bookkeeping here.
         with tempfile.TemporaryDirectory() as bookkeeping:
             trainer = TorchTrainer(
-                partial(_train_worker, ray.put(job), handle),
-                torch_config=ProcessGroupConfig(),  # type: ignore[arg-type]
+                partial(_train_worker, ray.put(job), placement.threads, handle),
+                torch_config=OneMachineConfig(timeout_s=PEER_TIMEOUT, folder=bookkeeping)
+                if private
+                else TorchConfig(timeout_s=PEER_TIMEOUT),
                 scaling_config=ray.train.ScalingConfig(
                     num_workers=workers if fewest == workers else (fewest, workers),
                     use_gpu=placement.gpu,
@@ -102,7 +104,7 @@ class Supervisor:
                 self.post("fatal", PipelineError(f"Ray Train gave up: {cause(error)}"))
 
 
-def _train_worker(shipped_job: Any, supervisor: Any) -> None:
+def _train_worker(shipped_job: Any, threads: int | None, supervisor: Any) -> None:
     def post(kind: str, content: Any) -> None:
         ray.get(supervisor.post.remote(kind, content))
 
@@ -114,7 +116,7 @@ def _train_worker(shipped_job: Any, supervisor: Any) -> None:
         job: Job = ray.get(shipped_job)
         node = next(node for node in ray.nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
         share = int(node["Resources"].get("CPU", 1)) // context.get_local_world_size()
-        torch.set_num_threads(int(os.environ.get("KAIROS_THREADS", max(1, share))))
+        torch.set_num_threads(threads or max(1, share))
         corpus = open_unchanged(job.corpus, job.fingerprint)
         stream = Stream(corpus, job.recipe)
         batches_from = partial(ray_batches, job, stream, stream.slots(rank, ranks))

@@ -1,0 +1,22 @@
+"""Where a run is carried out. Unlike its recipe, this may change when the run continues."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from pipelines.errors import PipelineError
+
+
+@dataclass(frozen=True)
+class Compute:
+    workers: int | None = None
+    min_workers: int | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    ray: bool = True
+    threads: int | None = None  # a worker's; by default its share of its node's CPUs
+
+    def local_device(self) -> torch.device:
+        if self.device == "cuda" and not torch.cuda.is_available():
+            raise PipelineError("--device cuda needs 1 GPU, and this machine has 0")
+        return torch.device("cuda" if self.device != "cpu" and torch.cuda.is_available() else "cpu")
