@@ -13,21 +13,26 @@ import torch
 
 from benchmarks.validation import HELD_OUT, add_data_arguments, read_dataset
 from kairos import Forecaster, KairosModel
+from kairos.seasonal_naive import fill_forward
 
 LENGTH, PER_CLASS, TRAIN_SHARE = 256, 200, 0.6
 PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1)
 
 
 def draw(series: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
-    """[PER_CLASS, LENGTH] standardised windows with no gap."""
+    """[PER_CLASS, LENGTH] standardised windows, with their few gaps filled so that gaps give no clue."""
     windows: list[np.ndarray] = []
-    while len(windows) < PER_CLASS:
+    for _ in range(100 * PER_CLASS):
         values = series[rng.integers(len(series))]
         first = rng.integers(len(values) - LENGTH + 1)
         window = values[first : first + LENGTH].astype(np.float64)
-        if window.std() > 0:
+        observed = np.isfinite(window)
+        if observed.mean() > 0.9 and np.nanstd(window) > 0:
+            window = fill_forward(window, observed)
             windows.append((window - window.mean()) / window.std())
-    return np.array(windows)
+        if len(windows) == PER_CLASS:
+            return np.array(windows)
+    raise SystemExit("error: a dataset has too few windows that are observed and not flat")
 
 
 def classify(train: np.ndarray, labels: np.ndarray, test: np.ndarray, penalty: float) -> np.ndarray:

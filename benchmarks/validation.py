@@ -35,6 +35,7 @@ HELD_OUT = {
     "m1_yearly": (6, 1),
 }
 VALUE_COLUMNS = {"ms_cloud_minutely": ["Value"], "vic_electricity": ["Demand"]}
+LEFT_OUT = ("Flagstaff Station",)  # a copy of a series of M4 Hourly, which GIFT-Eval tests on
 WINDOWS = {"short": 192, "medium": 48, "long": 48}
 HISTORY = 4096
 
@@ -44,12 +45,12 @@ def read_dataset(folder: Path, cache: Path) -> list[np.ndarray]:
     if not folder.is_dir():
         raise SystemExit(f"error: no dataset at {folder}")
     files = [(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in sorted(folder.resolve().rglob("*"))]
-    saved = cache / f"{folder.name}-{hashlib.sha256(repr(files).encode()).hexdigest()[:12]}.npz"
+    saved = cache / f"{folder.name}-{hashlib.sha256(repr((files, LEFT_OUT)).encode()).hexdigest()[:12]}.npz"
     if not saved.exists():
         from corpus.readers import read_series
 
         options = {"value_columns": VALUE_COLUMNS[folder.name]} if folder.name in VALUE_COLUMNS else {}
-        series = [one.values for one in read_series(str(folder), **options)]
+        series = [one.values for one in read_series(str(folder), **options) if one.item_id not in LEFT_OUT]
         with create(str(saved), overwrite=True) as file:
             np.savez(file, values=np.concatenate(series), ends=np.cumsum([len(values) for values in series]))
     with np.load(saved) as arrays:

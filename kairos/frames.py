@@ -67,7 +67,7 @@ def predict_frame(
     futures = [by_grid[grid] for grid in grids for _ in targets]
     future = futures[0].append(futures[1:])
     if time is not None and isinstance(frame[time].dtype, pd.PeriodDtype):
-        future = future.to_period(freq or frame[time].dt.freq)
+        future = pd.DatetimeIndex(future).to_period(freq or frame[time].dt.freq)
     result = series.iloc[np.repeat(np.arange(len(series)), horizon)].reset_index(drop=True)
     result["timestamp" if time is None else time] = future
     result[[str(level) for level in QUANTILES]] = forecasts.transpose(0, 2, 1).reshape(-1, len(QUANTILES))

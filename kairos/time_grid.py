@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ from kairos.errors import KairosError
 DAY = 86_400_000_000  # stamps are counted in microseconds
 
 Ticks = tuple[np.ndarray, Callable[[np.ndarray], pd.Index]]  # the stamps as whole numbers, and the way back
-Rule = tuple[Callable[[pd.Index], Ticks | None], int]  # how to count, and the ticks in a step
+Count = Callable[[Any], Ticks | None]  # None where the stamps cannot be counted that way
+Rule = tuple[Count, int]  # how to count, and the ticks in a step
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +51,9 @@ def fit_grids(labels: Sequence[str], stamps: Sequence[pd.Index], freq: str | Non
 
 
 def infer_rule(stamps: pd.Index) -> Rule | None:
-    for count in (
-        (months, trading_days, clock, instants) if isinstance(stamps, pd.DatetimeIndex) else (numbers,)
-    ):
+    dated = isinstance(stamps, pd.DatetimeIndex)
+    counts: list[Count] = [months, trading_days, clock, instants] if dated else [numbers]
+    for count in counts:
         if (counted := count(stamps)) is None:
             continue
         spans = np.diff(np.unique(counted[0]))
@@ -98,11 +100,11 @@ def numbers(stamps: pd.Index) -> Ticks:
     return stamps.to_numpy(), pd.Index
 
 
-def instants(stamps: pd.Index) -> Ticks:
+def instants(stamps: pd.DatetimeIndex) -> Ticks:
     return stamps.asi8, lambda ticks: pd.DatetimeIndex(ticks.astype("M8[us]"), tz="UTC").tz_convert(stamps.tz)
 
 
-def clock(stamps: pd.Index) -> Ticks:
+def clock(stamps: pd.DatetimeIndex) -> Ticks:
     def to_stamps(ticks: np.ndarray) -> pd.Index:
         wall = pd.DatetimeIndex(ticks.astype("M8[us]"))
         return wall.tz_localize(stamps.tz, ambiguous=np.ones(len(wall), bool), nonexistent="shift_forward")
@@ -110,7 +112,7 @@ def clock(stamps: pd.Index) -> Ticks:
     return stamps.tz_localize(None).asi8, to_stamps
 
 
-def calendar_days(stamps: pd.Index) -> Ticks | None:
+def calendar_days(stamps: pd.DatetimeIndex) -> Ticks | None:
     """The stamps' dates, if all share a time of day."""
     wall, to_stamps = clock(stamps)
     days, time = np.divmod(wall, DAY)
@@ -119,14 +121,14 @@ def calendar_days(stamps: pd.Index) -> Ticks | None:
     return days.astype("M8[D]"), lambda dates: to_stamps(dates.astype(np.int64) * DAY + time[0])
 
 
-def trading_days(stamps: pd.Index) -> Ticks | None:
+def trading_days(stamps: pd.DatetimeIndex) -> Ticks | None:
     if (dated := calendar_days(stamps)) is None or not np.is_busday(dated[0]).all():
         return None
     days, to_stamps = dated
     return np.busday_count(days[0], days), lambda ticks: to_stamps(np.busday_offset(days[0], ticks))
 
 
-def months(stamps: pd.Index) -> Ticks | None:
+def months(stamps: pd.DatetimeIndex) -> Ticks | None:
     """Month ends, one day of each month, or each month's last or first trading day."""
     if (dated := calendar_days(stamps)) is None:
         return None
@@ -150,5 +152,7 @@ def months(stamps: pd.Index) -> Ticks | None:
     )
     for day_in, slack in places:
         if np.abs((day_in(month) - days).astype(np.int64)).max() <= slack:
-            return month.astype(np.int64), lambda ticks: to_stamps(day_in(ticks.astype("M8[M]")))  # noqa: B023
-    return None
+            break
+    else:
+        return None
+    return month.astype(np.int64), lambda ticks: to_stamps(day_in(ticks.astype("M8[M]")))

@@ -10,6 +10,7 @@ from typing import Any, get_args
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from corpus import frequency
 from kairos import QUANTILES, Forecaster
 from kairos.model import Intervention
 from kairos.rollout import Rollout
@@ -78,6 +79,11 @@ class Model:
             compress(histories, seen), horizon, flip=self.settings.flip, clamp=self.settings.clamp
         )
         return forecasts
+
+
+def baseline_season(freq: str | None) -> int:
+    """The season of a user's series. GIFT-Eval gives daily data none, which is too easy to beat."""
+    return 7 if freq and frequency.split(freq) == (1, "D") else frequency.season(freq)
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:

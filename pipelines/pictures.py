@@ -45,7 +45,7 @@ def draw_fan(axes: Axes, series: Series, quantiles: np.ndarray, actual: np.ndarr
     stamps = time_axis(axes, series, shown, horizon)
     past, future, marker = stamps[:shown], stamps[shown:], "o" if horizon < 4 else ""
     axes.plot(past, series.values[-shown:], color=INK, linewidth=1, marker=".", markersize=2, label="history")
-    for outer, label in enumerate(("80%, 60%, 40% and 20% bands", None, None, None)):
+    for outer, label in enumerate(("80%, 60%, 40% and 20% bands", "", "", "")):
         band = axes.vlines if horizon == 1 else axes.fill_between
         width = 8 if horizon == 1 else 0
         band(
@@ -86,9 +86,9 @@ def draw_patch_sizes(
     """The series, shaded by each (start, stop, patch size), above each segment's spectral entropy."""
     figure = Figure(figsize=(12, 5), layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=(3, 1))
-    colours = dict(zip(sizes, colormaps["RdYlBu"](np.linspace(0.2, 0.85, len(sizes))), strict=True))
+    colours = dict(zip(sizes, colormaps["turbo"](np.linspace(0.78, 0.18, len(sizes))), strict=True))
     for (start, stop, size), entropy in zip(segments, entropies, strict=True):
-        above.axvspan(start, stop, color=colours[size], alpha=0.45, linewidth=0)
+        above.axvspan(start, stop, color=colours[size], alpha=0.35, linewidth=0)
         above.vlines(
             range(stop, start, -size), 0, 1, "white", linewidth=0.8, transform=above.get_xaxis_transform()
         )

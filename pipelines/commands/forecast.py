@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from corpus import frequency
 from corpus.readers import ReadOptions, plan_source, read_piece
 from corpus.series import Series
 from kairos import QUANTILES
@@ -13,7 +12,7 @@ from kairos.forecaster import MAX_HORIZON
 from pipelines.errors import PipelineError
 from pipelines.evaluation.scoring import BATCH_POINTS, batches
 from pipelines.forecast_files import forecast_writer
-from pipelines.models import Model, add_model_arguments, forecast_settings
+from pipelines.models import Model, add_model_arguments, baseline_season, forecast_settings
 from pipelines.options import positive
 from pipelines.outputs import check_output, create, some
 from pipelines.read_options import add_read_arguments, read_options
@@ -102,7 +101,7 @@ def read_batches(args: argparse.Namespace) -> Iterator[list[Series]]:
 
 
 def forecast_batch(model: Model, batch: list[Series], horizon: int, season: int | None) -> np.ndarray:
-    seasons = np.array([season or frequency.season(series.freq) for series in batch])
+    seasons = np.array([season or baseline_season(series.freq) for series in batch])
     forecasts = np.empty((len(batch), len(QUANTILES), horizon))
     for each in set(seasons.tolist()):
         rows = np.flatnonzero(seasons == each)

@@ -11,13 +11,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from corpus import frequency
 from corpus.readers import Piece, read_piece
 from corpus.series import Series
 from kairos.metrics import Errors
 from pipelines.errors import PipelineError
 from pipelines.evaluation.scoring import BATCH_POINTS, Window, batches, forecast_windows, last_windows
-from pipelines.models import Model
+from pipelines.models import Model, baseline_season
 
 WINDOWS = 3
 METRICS = ("MASE", "MAE", "RMSE", "CRPS", "coverage")
@@ -49,14 +48,14 @@ class BacktestTask:
         return f"backtest {self.piece.key} {self.horizon} {self.windows} {self.season}"
 
     def season_of(self, series: Series) -> int:
-        return self.season or frequency.season(series.freq)
+        return self.season or baseline_season(series.freq)
 
     def scorable_windows(self, series: Series, season: int) -> list[Window]:
         windows = last_windows(series.values, self.horizon, self.windows, season)
         return [w for w in windows if np.isfinite(w.history).any() and np.isfinite(w.target).any()]
 
     def run(self, models: Sequence[Model]) -> dict[str, list[Any]]:
-        rows, skipped, notes = [], [], list[str]()
+        rows, skipped, notes = list[dict[str, Any]](), list[str](), list[str]()
         for season, group in groupby(read_piece(self.piece, notes), self.season_of):
             for batch in batches(group, max(BATCH_POINTS // (self.horizon * self.windows), 1)):
                 cut = [(series.item_id, self.scorable_windows(series, season)) for series in batch]

@@ -28,7 +28,7 @@ def layout(table: pd.DataFrame) -> str:
         **{name: table[name].map(form.format) for name, form in FORMATS.items() if name in table}
     )
     cells = cells.rename(columns={"coverage": "80% band"})
-    return cells.rename_axis(index=None, columns=table.index.name).to_string()
+    return cells.rename_axis(None).rename_axis(table.index.names, axis="columns").to_string()
 
 
 def heading(model: Model, name: str) -> str:

@@ -61,7 +61,8 @@ def forecast_windows(predict: Predict, windows: Sequence[Window]) -> np.ndarray:
 
 def score(predict: Predict | None, windows: Iterable[Window], horizon: int, season: int) -> Result:
     """Score `predict` and seasonal naive on the same windows. None stands for seasonal naive itself."""
-    predictors = [partial(seasonal_naive, season=season), *([predict] if predict else [])]
+    baseline: Predict = partial(seasonal_naive, season=season)
+    predictors = [baseline, predict] if predict else [baseline]
     errors, count = [Errors() for _ in predictors], 0
     for batch in batches(windows, max(BATCH_POINTS // horizon, 1)):
         count += len(batch)

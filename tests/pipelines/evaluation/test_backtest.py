@@ -82,3 +82,10 @@ def test_last_points_are_hidden_from_the_predictor_and_scored_against_seasonal_n
 def test_a_predictor_that_gives_nan_gets_no_score():
     with pytest.raises(KairosError, match="not finite"):
         score_last_points(lambda histories, horizon: np.full((1, 9, horizon), np.nan), [np.arange(9.0)], 3, 1)
+
+
+@pytest.mark.parametrize(("options", "exact"), [([], True), (["--season", 1], False)])
+def test_the_baseline_of_daily_data_repeats_the_week_unless_told_otherwise(tmp_path, options, exact):
+    pd.Series(np.arange(70) % 7, pd.date_range("2024", periods=70, name="day")).to_csv(tmp_path / "sales.csv")
+    assert backtest("seasonal-naive", tmp_path, "--out", tmp_path / "s.csv", *options) == 0
+    assert (pd.read_csv(tmp_path / "s.csv").MAE.item() == 0) == exact
