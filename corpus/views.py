@@ -266,14 +266,11 @@ def plain_errors() -> Iterator[None]:
     """DuckDB's message as a CorpusError, without its copy of the query or of a Python stack."""
     try:
         yield
-    except RuntimeError as error:
-        if str(error) == "Query interrupted":  # how DuckDB passes on Ctrl-C
-            raise KeyboardInterrupt from error
-        raise
-    except (duckdb.Error, OSError) as error:  # Arrow's reader raises the second
+    except (duckdb.Error, OSError, RuntimeError) as error:  # Arrow's reader raises OSError
         message = re.split(r"\n\nLINE \d+:|\n\nAt:\n", str(error))[0]
-        if "Permission Error" in message:
-            message += (
-                " (these queries only read the catalog: to use other files, see `kairos audit --views`)"
-            )
+        message = re.sub(r"\A.*Traceback \(most recent call last\):\n( .*\n)*", "", message)
+        if message.startswith(("Query interrupted", "KeyboardInterrupt")):  # in DuckDB, or in a file's read
+            raise KeyboardInterrupt from error
+        if message.startswith("Permission Error"):
+            message += " (these queries only read the catalog: for other files, see `kairos audit --views`)"
         raise CorpusError(message.rpartition("CorpusError: ")[2]) from error

@@ -112,6 +112,26 @@ def test_a_damaged_catalog_file_is_named_in_one_line(write, mixed, kairos_audit,
     assert error.endswith("fails its checksum; rerun the build to repair it\n")
 
 
+@pytest.mark.parametrize(
+    ("failure", "status", "message"),
+    [(KeyboardInterrupt(), 130, "interrupted"), (OSError("bad disk"), 1, "error: OSError: bad disk\n")],
+)
+def test_a_read_that_fails_inside_duckdb_shows_no_stack(
+    write, mixed, kairos_audit, monkeypatch, failure, status, message
+):
+    corpus, read = write(mixed), Folder.read
+
+    def failing(folder, name):
+        if corpus.manifest.parts[-1].id in name:
+            raise failure
+        return read(folder, name)
+
+    monkeypatch.setattr(Folder, "read", failing)
+    result = kairos_audit(corpus)
+    assert result[0] == status
+    assert result[2].startswith(message)
+
+
 def test_the_printed_views_work_in_plain_duckdb_and_skip_unlisted_files(write, mixed, kairos_audit):
     odd = "x'); DROP VIEW series; --\n.shell {p}\x00\\"
     corpus = write(mixed | {odd: [{}]}, "it's [1]*/tier=9")
