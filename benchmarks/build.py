@@ -3,7 +3,7 @@
     python -m benchmarks.build ratio --exclude DATA/gift_eval    # CPU beside reading Arrow and writing Zarr
     python -m benchmarks.build scale --exclude DATA/gift_eval    # `kairos build` on 200M and on 2B points
     python -m benchmarks.build skewed --exclude DATA/gift_eval   # a series of 50M points among 100,000 tiny
-    python -m benchmarks.build duplicates                        # grouping the keys of 50M series
+    python -m benchmarks.build duplicates                        # grouping the keys of 20M series
 
 Scores, duplicates and the leak check are on. `scale` needs 15 GB in TMPDIR. Memory is read from /proc.
 """
@@ -149,7 +149,7 @@ def skewed(scratch: Path, exclude: str, _: float) -> None:
     watched_build(scratch / "source", scratch / "out", exclude, walk.size + tiny.size)
 
 
-def duplicates(scratch: Path, pieces: int = 25_000, size: int = 2000) -> None:
+def duplicates(scratch: Path, pieces: int = 10_000, size: int = 2000) -> None:
     """One series in twenty copies a series of the piece before."""
     random, rows, earlier = np.random.default_rng(0), np.arange(size), None
     grouping, started = Duplicates(scratch), time.process_time()
@@ -161,7 +161,7 @@ def duplicates(scratch: Path, pieces: int = 25_000, size: int = 2000) -> None:
         names = {"series_id": ids, "name": ids, "leak": pa.nulls(size, pa.string())}
         grouping.add(piece, pa.table({"rank": rows} | dict(zip(KEY_COLUMNS, keys, strict=True)) | names))
     grouping.resolve()
-    found = sum(len(grouping.verdicts(piece) or ()) for piece in range(pieces))
+    found = sum(len(verdicts or ()) for verdicts in grouping.verdicts(pieces))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     print(f"{pieces * size:,} series: {found:,} of {(pieces - 1) * size // 20:,} planted copies found")
     print(f"{time.process_time() - started:.0f} CPU-s, peak memory {peak / 1e9:.2f} GB")

@@ -1,8 +1,12 @@
 """Duplicates across all parts, grouped by DuckDB under a memory limit, spilling to local disk."""
 
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -24,7 +28,7 @@ BUFFERED_ROWS = 100_000
 
 
 class Duplicates:
-    """`add` every piece's candidates in any order, `resolve` once, then ask for each piece's `verdicts`."""
+    """`add` every piece's candidates in any order, `resolve` once, then read the `verdicts`."""
 
     def __init__(self, scratch: Path) -> None:
         self._file = scratch / "candidates.parquet"
@@ -35,7 +39,6 @@ class Duplicates:
             config={"memory_limit": MEMORY_LIMIT, "temp_directory": str(scratch / "spill"), "threads": 2}
         )
         self._db.execute("SET enable_progress_bar = false")
-        self._affected: set[int] = set()
 
     def add(self, piece: int, candidates: pa.Table) -> None:
         """`candidates` has the columns of CANDIDATES, with the row in the piece as its rank."""
@@ -73,29 +76,35 @@ class Duplicates:
             WHERE rank = a AND lowest < first"""
         while db.execute(lower).fetchall()[0][0]:
             pass
-        # A group answers to its first leak if it has one, and else to its first series.
-        db.execute("""
-            CREATE TABLE verdicts AS
-            WITH heads AS (
-                SELECT first, coalesce(min(rank) FILTER (leak IS NOT NULL), first) AS head
-                FROM groups JOIN series USING (rank) GROUP BY first)
-            SELECT groups.rank, if(leak IS NULL, 'duplicate', 'leak') AS status,
-                   coalesce(leak, name) AS matched, series_id AS matched_id
-            FROM groups JOIN heads USING (first) JOIN series ON series.rank = head
-            WHERE groups.rank <> head ORDER BY groups.rank""")
-        pieces = db.execute(f"SELECT DISTINCT rank >> {ROW_BITS} FROM verdicts").fetchall()
-        self._affected = {piece for (piece,) in pieces}
 
-    def verdicts(self, piece: int) -> pa.Table | None:
-        """The piece's rows that are copies of another: row, status, matched and matched_id."""
-        if piece not in self._affected:
-            return None
-        low, high = piece << ROW_BITS, (piece + 1) << ROW_BITS
-        return self._db.sql(
-            f"SELECT rank - {low} AS row, status, matched, matched_id FROM verdicts "
-            f"WHERE rank >= {low} AND rank < {high} ORDER BY rank"
-        ).to_arrow_table()
+    def verdicts(self, pieces: int) -> Iterator[pa.Table | None]:
+        """For each piece in turn, its series that copy another: rank, status, matched and matched_id."""
+        # A group answers to its first leak if it has one, and else to its first series.
+        batches = self._db.sql("""
+            WITH heads AS (
+                SELECT first, min(rank) AS head FROM groups
+                SEMI JOIN (SELECT rank FROM series WHERE leak IS NOT NULL) USING (rank) GROUP BY first),
+            copies AS (SELECT rank, coalesce(head, first) AS head FROM groups LEFT JOIN heads USING (first))
+            SELECT copies.rank, if(leak IS NULL, 'duplicate', 'leak') AS status,
+                   coalesce(leak, name) AS matched, series_id AS matched_id
+            FROM copies JOIN series ON series.rank = head
+            WHERE copies.rank <> head ORDER BY copies.rank""").to_arrow_reader(BUFFERED_ROWS)
+        runs = groupby((run for batch in batches for run in _by_piece(batch)), key=itemgetter(0))
+        done = 0
+        for piece, found in runs:
+            yield from [None] * (piece - done)
+            yield pa.Table.from_batches([rows for _, rows in found])
+            done = piece + 1
+        yield from [None] * (pieces - done)
 
     def close(self) -> None:
         self._writer.close()
         self._db.close()
+
+
+def _by_piece(batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Sorted rows, cut by piece and ranked within it. Copies, since a slice would pickle its whole batch."""
+    pieces, rows = np.divmod(batch["rank"].to_numpy(), 1 << ROW_BITS)
+    batch = batch.set_column(0, "rank", pa.array(rows))
+    for piece, first, count in zip(*np.unique(pieces, return_index=True, return_counts=True), strict=True):
+        yield int(piece), batch.take(np.arange(first, first + count))

@@ -70,7 +70,7 @@ def run_build(out: str, plan: Plan, map_tasks: MapTasks = map, drop: Collection[
         duplicates.resolve()
         names = [receipt_name(source, plan.benchmarks) for source in plan.inputs]
         parts, statuses = dict[str, Part](), Counter[str]()
-        for wave in _waves((name, duplicates.verdicts(number)) for number, name in enumerate(names)):
+        for wave in _waves(zip(names, duplicates.verdicts(len(names)), strict=True)):
             for finished, counts in map_tasks(partial(finish, folder, plan.settings.tiers), wave):
                 parts |= {part.id: part for part in finished}
                 statuses += counts

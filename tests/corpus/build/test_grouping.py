@@ -11,7 +11,8 @@ from corpus.build.duplicates import KEY_COLUMNS, Duplicates
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_group_keeps_its_first_series_or_none_if_it_holds_a_leak(tmp_path, seed):
+def test_a_group_keeps_its_first_series_or_none_if_it_holds_a_leak(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("corpus.build.duplicates.BUFFERED_ROWS", 7)
     random, size = np.random.default_rng(seed), 40
     keys = random.integers(0, 350, (3 * size, len(KEY_COLUMNS))).astype(np.uint64)
     leaks = random.random(len(keys)) < 0.05
@@ -35,8 +36,8 @@ def test_a_group_keeps_its_first_series_or_none_if_it_holds_a_leak(tmp_path, see
             duplicates.add(piece, table.slice(piece * size, size))
         duplicates.resolve()
         found = {
-            piece * size + row["row"]: (row["status"], row["matched"])
-            for piece in range(3)
-            for row in duplicates.verdicts(piece).to_pylist()
+            piece * size + row["rank"]: (row["status"], row["matched"])
+            for piece, verdicts in enumerate(duplicates.verdicts(3))
+            for row in verdicts.to_pylist()
         }
     assert found == expected
