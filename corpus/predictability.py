@@ -1,10 +1,11 @@
 """Predictability in 0..1: how well a series' past predicts its changes, discounted by its entropy.
 
-    skill = 1 - (error of a small linear predictor) / (error of repeating the last value)
-    predictability = skill ** (0.5 + 2 * entropy)
+    skill = 1 - (error of a small linear predictor) / (error of the last value or the mean, the smaller)
+    predictability = skill ** (0.5 + entropy)
 
-Entropy alone calls a random walk predictable and a pulse train noise. Skill alone rewards white noise,
-whose mean beats its last value by 29%. Together both errors vanish: no skill stays 0, full skill stays 1.
+Entropy alone calls a random walk predictable and a pulse train noise. The last value is the best forecast
+of a random walk and the mean is that of white noise, so both have no skill. Whatever the entropy, no
+skill scores 0 and full skill scores 1; in between, a concentrated spectrum scores higher.
 """
 
 from dataclasses import dataclass
@@ -44,7 +45,7 @@ def score(packed: Packed) -> Scores:
     entropy = spectral_entropy(packed)
     return Scores(
         entropy=entropy,
-        predictability=skill ** (0.5 + 2 * entropy),
+        predictability=skill ** (0.5 + entropy),
         missing=1 - observed / np.maximum(np.diff(packed.offsets), 1),
         reason=[(None, "empty", "too_short", "constant")[code] for code in fault.tolist()],
     )
@@ -119,13 +120,13 @@ def _batch_skills(
     autocovariance: np.ndarray,
 ) -> np.ndarray:
     skill = np.empty(len(batch))
-    terms, moments = np.empty((TERMS + 3, BLOCK)), np.empty((TERMS + 1, TERMS + 1))
+    terms, moments = np.empty((TERMS + 2, BLOCK)), np.empty((TERMS + 1, TERMS + 1))
     for row, i in enumerate(batch):
         x, gain = values[offsets[i] : offsets[i + 1]], 1 / spread[i]
         season = 2 + np.argmax(autocovariance[row, 2 : min(len(x), STRETCH) // 2 + 1])
         repeated = min(_repeat_error(x, gain, season), _repeat_error(x, gain, _pulse_spacing(x)))
-        fitted = _fitted_error(x, level[i], gain, season, terms, moments)
-        skill[row] = 1 - np.sqrt(min(fitted, repeated)) if fitted == fitted else np.nan
+        fitted, trivial = _fitted_error(x, level[i], gain, season, terms, moments)
+        skill[row] = 1 - np.sqrt(min(fitted, repeated, trivial) / trivial) if fitted == fitted else np.nan
     return skill
 
 
@@ -133,9 +134,12 @@ def _batch_skills(
 def _pulse_spacing(x: np.ndarray) -> int:
     """The distance between the first two steep rises: the period of a pulse train, however long."""
     after, steepest = x[1:], 0.0
-    for t in range(len(after)):
-        if after[t] - x[t] > steepest:
-            steepest = after[t] - x[t]
+    for start in range(0, len(after), BLOCK):
+        later, earlier, steeper = after[start : start + BLOCK], x[start:], False
+        for t in range(len(later)):  # a test vectorises, where a running maximum does not
+            steeper |= later[t] - earlier[t] > steepest
+        for t in range(len(later) if steeper else 0):
+            steepest = later[t] - earlier[t] if later[t] - earlier[t] > steepest else steepest
     first = -1
     for t in range(len(after)):
         if after[t] - x[t] > 0.999 * steepest:
@@ -150,15 +154,18 @@ def _repeat_error(x: np.ndarray, gain: float, season: int) -> float:
     """Squared error of repeating the last season, over that of repeating the last value; at most 1."""
     if season == 0 or len(x) - season < 4:
         return 1.0
-    now, last = x[season:], x[season - 1 :]
     seasonal, naive, fourth, rows = 0.0, 0.0, 0.0, 0
-    for t in range(len(now)):
-        miss, change = (np.float64(now[t]) - x[t]) * gain, (np.float64(now[t]) - last[t]) * gain
-        usable = (miss == miss) & (change == change)
-        seasonal += miss * miss if usable else 0.0
-        naive += change * change if usable else 0.0
-        fourth += change**4 if usable else 0.0
-        rows += usable
+    for start in range(season, len(x), BLOCK):
+        now, last, past = x[start : start + BLOCK], x[start - 1 :], x[start - season :]
+        for t in range(len(now)):
+            miss, change = (np.float64(now[t]) - past[t]) * gain, (np.float64(now[t]) - last[t]) * gain
+            usable = (miss == miss) & (change == change)
+            seasonal += miss * miss if usable else 0.0
+            naive += change * change if usable else 0.0
+            fourth += (change * change) ** 2 if usable else 0.0
+            rows += usable
+        if seasonal > naive / 2 and naive * naive > 32 * fourth:  # plainly no repeat: the fit will do better
+            return 1.0
     if naive == 0 or rows < 4:
         return 1.0
     return min(1.0, seasonal / naive * np.exp(16 / min(rows, 3 * naive * naive / fourth)))
@@ -167,8 +174,11 @@ def _repeat_error(x: np.ndarray, gain: float, season: int) -> float:
 @kernel
 def _fitted_error(
     x: np.ndarray, level: float, gain: float, season: int, terms: np.ndarray, moments: np.ndarray
-) -> float:
-    """Squared error of a linear predictor of the changes, over their mean square; NaN if too few rows."""
+) -> tuple[float, float]:
+    """Squared errors of a linear predictor (NaN if too few rows) and of the better trivial forecast.
+
+    Both are relative to the squared error of the last value.
+    """
     moments[:] = 0
     usable, fourth = terms[0], 0.0
     blocks = min(BLOCKS, (len(x) - 3 + BLOCK - 1) // BLOCK)
@@ -187,13 +197,17 @@ def _fitted_error(
                 moments[a, b] += total
                 moments[b, a] = moments[a, b]
         for t in range(rows):
-            fourth += terms[TERMS, t] ** 4
+            fourth += (terms[TERMS, t] * terms[TERMS, t]) ** 2
     if moments[0, 0] < max(SHORTEST - 3, min(len(x), BLOCK * BLOCKS) // 32):
-        return np.nan
-    if moments[TERMS, TERMS] == 0:
-        return 1.0
+        return np.nan, 1.0
+    naive = moments[TERMS, TERMS]
+    if naive == 0:
+        return 1.0, 1.0
+    # A value is the level term plus the change.
+    squares, total = moments[1, 1] + 2 * moments[1, TERMS] + naive, moments[0, 1] + moments[0, TERMS]
+    trivial = min(max((squares - total**2 / moments[0, 0]) / naive, 0.25), 1.0)
     # A few spikes are a few observations, however many zeros lie between them.
-    return _select_terms(moments, min(moments[0, 0], 3 * moments[TERMS, TERMS] ** 2 / fourth))
+    return _select_terms(moments, min(moments[0, 0], 3 * naive**2 / fourth)), trivial
 
 
 @inner
@@ -202,7 +216,9 @@ def _fill_terms(
 ) -> None:
     """Rows of `terms` for times start..start+rows: 1 where usable, six regressors, then the change."""
     now, x1, x2, x3 = x[start:], x[start - 1 :], x[start - 2 :], x[start - 3 :]
-    terms[4:] = 0
+    for a in range(4, len(terms)):
+        for t in range(rows):
+            terms[a, t] = 0
     for t in range(rows):
         last = np.float64(x1[t])
         terms[0, t] = (now[t] == now[t]) & (last == last) & (x2[t] == x2[t]) & (x3[t] == x3[t])
@@ -253,5 +269,5 @@ def _select_terms(moments: np.ndarray, rows: float) -> float:
                     moments[a, b] -= slope * moments[pick, b]
         moments[pick, pick] = 0
         left = max(moments[TERMS, TERMS] / total, 1e-14)
-        best = min(best, left * np.exp((6 + 4 * used) / (rows - used)))
+        best = min(best, left * np.exp((4 + 4 * used) / (rows - used)))
     return best

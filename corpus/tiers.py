@@ -13,7 +13,7 @@ TIERS = (1, 2, 3, 4, 5)  # 1 is the most predictable
 class TierSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    thresholds: tuple[float, float, float, float] = (0.6, 0.35, 0.2, 0.1)  # the floors of tiers 1 to 4
+    thresholds: tuple[float, float, float, float] = (0.5, 0.3, 0.15, 0.03)  # the floors of tiers 1 to 4
     pinned: dict[str, Annotated[int, Field(ge=1, le=5)]] = {}  # dataset -> the tier of all its series
 
     @field_validator("thresholds")

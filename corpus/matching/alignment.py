@@ -15,7 +15,8 @@ from corpus.matching.duplicates import mix
 from corpus.matching.fingerprints import HALF, SPAN, STEP
 
 ENOUGH = 64.0  # bits
-REACH = 512  # points on either side that are weighed
+GLANCE, REACH = 40, 512  # points on either side that are weighed, at first and in the end
+EXACT = 1e-4  # an error that float32 alone can cause
 PATIENCE = 16  # growth stops when misses (3 each) outweigh hits (1 each) by this much
 
 
@@ -113,17 +114,30 @@ def grow(corpus: Side, benchmark: Side, reach: int, pairs: np.ndarray) -> Stretc
 
 
 @kernel
-def evidence(stretch: Stretch, pairs: np.ndarray) -> float:
-    """Bits for a copy in the stretch that `grow` has just left in `pairs`."""
-    x = pairs[0, REACH + stretch.first : REACH + stretch.last + 1]
-    y = pairs[1, REACH + stretch.first : REACH + stretch.last + 1]
-    bits = _bits(x, y, stretch.tolerance, 0)
-    # Strangers share daily and weekly cycles too. Finding the cycle is dear, so it is left until last.
-    return bits if bits < ENOUGH else min(bits, _bits(x, y, stretch.tolerance, _season(y)))
+def evidence(corpus: Side, benchmark: Side, pairs: np.ndarray) -> tuple[float, int]:
+    """Bits for a copy around the anchors, and how far to the right the sides agree.
+
+    A glance dismisses most strangers. Exact agreement passes it even without bits: the series may be sparse.
+    """
+    bits, last = 0.0, 0
+    for reach, enough in ((GLANCE, ENOUGH / 8), (REACH, ENOUGH)):
+        stretch = grow(corpus, benchmark, reach, pairs)
+        if stretch.last == 0:
+            break
+        first, last = stretch.first, stretch.last
+        x, y = pairs[0, REACH + first : REACH + last + 1], pairs[1, REACH + first : REACH + last + 1]
+        bits = _bits(x, y, stretch.tolerance, y[:0])
+        if bits >= enough and stretch.error > EXACT:  # strangers share daily and weekly cycles too
+            cycle = _cycle(benchmark, reach)[reach + first : reach + last + 1]
+            bits = min(bits, _bits(x, y, stretch.tolerance, cycle * stretch.scale))
+        if bits < enough and (stretch.error > EXACT or max(-first, last) < reach // 2):
+            break
+    return bits, last
 
 
 @kernel
-def _bits(x: np.ndarray, y: np.ndarray, tolerance: float, season: int) -> float:
+def _bits(x: np.ndarray, y: np.ndarray, tolerance: float, cycle: np.ndarray) -> float:
+    """`cycle` holds the change that the benchmark's cycle predicts at each point, or is empty."""
     surprises, flat = np.zeros(len(x)), 1e-3 * tolerance
     moving, misses, squares, missed = 0, 0, 0.0, -2
     for t in range(2, len(x)):
@@ -133,15 +147,15 @@ def _bits(x: np.ndarray, y: np.ndarray, tolerance: float, season: int) -> float:
             misses, missed = misses + 1, t
         elif bend > flat and abs(change) > flat and miss == miss and t > missed + 2:
             moving, squares, surprises[t] = moving + 1, squares + miss * miss, min(abs(change), bend)
-            if 0 < season < t and abs(change - (y[t - season] - y[t - season - 1])) < surprises[t]:
-                surprises[t] = abs(change - (y[t - season] - y[t - season - 1]))
+            if len(cycle) and abs(change - cycle[t]) < surprises[t]:
+                surprises[t] = abs(change - cycle[t])
     if moving < 8:
         return 0.0
     noise, finest, telling = max(np.sqrt(squares / (moving - 2)), flat), np.inf, 0
     for surprise in surprises:
         finest = min(finest, surprise) if surprise > 6 * noise else finest
         telling += surprise > 2 * noise
-    if 3 * telling < moving and season == 0:
+    if 3 * telling < moving and not len(cycle):
         return 0.0
     # Agreement cannot be finer than the data: small counts agree exactly by chance.
     resolution = max(2 * noise, finest / 4 if finest < np.inf else 0.0)
@@ -162,10 +176,16 @@ def _bits(x: np.ndarray, y: np.ndarray, tolerance: float, season: int) -> float:
 
 
 @kernel
-def _season(y: np.ndarray) -> int:
-    """The lag at which the changes repeat best."""
-    changes, season, least = y[1:] - y[:-1], 0, np.inf
-    for lag in range(2, min(len(y) // 3, 170)):
+def _cycle(side: Side, reach: int) -> np.ndarray:
+    """For each point within reach, the change one cycle away; the cycle is the lag that repeats best."""
+    step, span = STEP[side.resampling], SPAN[side.resampling]
+    first = max(-reach, 1 - side.anchor // step)
+    changes = np.empty(min(reach, (len(side.values) - span - side.anchor) // step) - first + 1)
+    for t in range(len(changes)):
+        start = side.anchor + (first + t) * step
+        changes[t] = value_at(side.values, start, span) - value_at(side.values, start - step, span)
+    season, least, cycle = 0, np.inf, np.full(2 * reach + 1, np.nan)
+    for lag in range(2, len(changes) // 3):
         later, total, count = changes[lag:], 0.0, 0
         for t in range(len(later)):
             difference = abs(later[t] - changes[t])
@@ -173,4 +193,6 @@ def _season(y: np.ndarray) -> int:
             count += difference == difference
         if total / count < 0.9 * least:  # a multiple must be clearly better than the cycle itself
             season, least = lag, total / count
-    return season
+    for t in range(len(changes) if season else 0):
+        cycle[reach + first + t] = changes[t - season if t >= season else t + season]
+    return cycle

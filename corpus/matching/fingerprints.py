@@ -19,7 +19,11 @@ from corpus.matching.duplicates import fixed_weights
 FACTORS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 24, 30, 48, 60, 96, 144, 168, 288)
 STEP = np.array([1, *FACTORS, *FACTORS])  # per view: points from one value to the next
 SPAN = np.array([1, *FACTORS, *[1] * len(FACTORS)])  # per view: points averaged in a value
-SHORTEST = np.where(STEP <= 24, 28, 100)  # per view: the fewest values that are worth a look at every phase
+USUAL = 24  # larger factors have so many phases that each gets fewer fingerprints
+SPACING = 512  # a long view has a fingerprint this often
+SHORTEST = np.where(
+    STEP <= USUAL, 28, 100
+)  # per view: the fewest values that are worth a look at every phase
 HALF = 8  # a window is its centre and 8 points on either side
 CHANGES = 2 * HALF
 RARE, COMMON = 7, 4  # landmark radii: stored (1 point in 15) and looked up (1 in 9, the rare ones too)
@@ -47,13 +51,13 @@ def _directions() -> np.ndarray:
 
 DIRECTIONS = _directions()
 DRIFT, GAIN, MOVES = CHANGES + 1, CHANGES + 2, CHANGES + 3  # the last rows of Workspace.windows
-FILLED, SUMS, SEEN, BEND, RIVAL, RUNS, STARTS = range(7)  # Workspace.rows
+FILLED, SUMS, SEEN, BEND, RIVAL, LANDMARKS, RUNS, STARTS = range(8)  # Workspace.rows
 NORM = CHANGES + len(DIRECTIONS)  # the last row of Workspace.shapes
 
 
 class Workspace(NamedTuple):
     entries: np.ndarray
-    rows: np.ndarray  # [7, segment]
+    rows: np.ndarray  # [8, segment]
     windows: np.ndarray  # [17 + 3, LANES], flat
     shapes: np.ndarray  # [16 + 37 + 1, LANES], flat
     signs: np.ndarray  # [LANES]
@@ -64,7 +68,7 @@ def workspace(offsets: np.ndarray) -> Workspace:
     size = min(np.diff(offsets).max(), SEGMENT) + 2 * SEARCH
     shapes = np.zeros((CHANGES + len(DIRECTIONS) + 1) * LANES, np.float32)
     windows, signs = np.zeros((CHANGES + 4) * LANES), np.zeros(LANES, np.uint32)
-    return Workspace(np.empty(3 * size, ENTRY), np.empty((7, size)), windows, shapes, signs)
+    return Workspace(np.empty(3 * size, ENTRY), np.empty((8, size)), windows, shapes, signs)
 
 
 @kernel
@@ -124,11 +128,10 @@ def _landmark_entries(x: np.ndarray, radius: int, work: Workspace, count: int) -
         left, right = bend[HALF - j :], bend[HALF + j :]
         for t in range(centres):
             rival[t] = max(rival[t], max(left[t] * TIE, right[t] * (1 / TIE)))
-    found, own, landmarks = 0, bend[HALF:], rival  # written behind where it is read
+    found, own, landmarks = 0, bend[HALF:], work.rows[LANDMARKS]
     for t in range(centres):
-        wins = own[t] > rival[t]
         landmarks[np.uint64(found)] = t
-        found += wins
+        found += own[t] > rival[t]
     for batch in range(0, found, LANES):
         lanes = min(LANES, found - batch)
         for lane in range(lanes):
@@ -149,7 +152,9 @@ def view_entries(points: int, density: float, work: Workspace) -> int:
     for view in range(1, len(STEP)):
         step, span = STEP[view], SPAN[view]
         length = (points - span + 1) // step  # of the shortest phase
-        probes = max(int(density * np.sqrt(length) + 0.5), length // 384) if length >= SHORTEST[view] else 0
+        if length < SHORTEST[view]:
+            continue
+        probes = max(int(density * np.sqrt(length) + 0.5) if step <= USUAL else 1, length // SPACING)
         for probe in range(probes):
             first = max((2 * probe + 1) * length // (2 * probes) - (20 if probes > 1 else 50), 0)
             room = min(length - first, SEARCH)

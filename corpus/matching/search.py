@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from corpus.jit import inlined, inner, kernel
-from corpus.matching.alignment import ENOUGH, REACH, Side, evidence, grow
+from corpus.matching.alignment import ENOUGH, EXACT, REACH, Side, evidence, grow
+from corpus.matching.duplicates import mix
 from corpus.matching.fingerprints import (
     COMMON,
     ENTRY,
@@ -25,7 +26,7 @@ from corpus.matching.fingerprints import (
 
 STORED_DENSITY, SEARCH_DENSITY = 1 / 6, 1 / 8  # a view of n values has this * sqrt(n) fingerprints
 NEIGHBOURS = 4  # entries tried on either side of a key
-NEAR, NEAR_VIEW = 300, 60  # squared distance of two windows' projections; strangers average 10,000
+LOOSE, TIGHT = 300, 60  # squared distance of two windows' projections; strangers average 10,000
 HIT = np.dtype(
     [
         (name, "i8")
@@ -38,7 +39,7 @@ HIT = np.dtype(
 class Table(NamedTuple):
     entries: np.ndarray  # sorted by key
     directory: np.ndarray  # where each value of the keys' top bits starts
-    present: np.ndarray  # one bit per value of more top bits: most look-ups end here
+    filters: np.ndarray  # [buckets, 2] Bloom filters, loose and tight: most look-ups end here
 
 
 class Benchmark(NamedTuple):
@@ -54,12 +55,27 @@ def sorted_table(entries: np.ndarray) -> Table:
     order = np.argsort(entries["key"], kind="stable")
     for field in ("key", "check", "position"):
         entries[field] = entries[field][order]
-    directory, present = np.zeros((1 << bits) + 1, np.uint32), np.zeros(1 << bits, np.uint64)
-    for first in range(0, len(entries), SEGMENT):
-        top = entries["key"][first : first + SEGMENT] >> np.uint64(58 - bits)
-        np.add.at(directory[1:], top >> 6, np.uint32(1))
-        np.bitwise_or.at(present, top >> 6, np.uint64(1) << (top & 63))
-    return Table(entries, directory.cumsum(dtype=np.uint32), present)
+    directory, filters = np.zeros((1 << bits) + 1, np.uint32), np.zeros((1 << bits, 2), np.uint64)
+    _fill_buckets(entries, np.uint64(64 - bits), directory[1:], filters)
+    return Table(entries, directory.cumsum(dtype=np.uint32), filters)
+
+
+@inner
+def _fill_buckets(entries: np.ndarray, top: np.uint64, sizes: np.ndarray, filters: np.ndarray) -> None:
+    for e in range(len(entries)):
+        key, check = entries[e].key, np.int64(entries[e].check)
+        sizes[key >> top] += 1
+        filters[key >> top, 0] |= _filter_bits(key, 0)
+        for corner in range(16):  # every cell that a check within 2 of this one can fall in
+            nudged = check - 0x02020202 + 4 * (corner * 0x204081 & 0x01010101)
+            filters[key >> top, 1] |= _filter_bits(key, nudged)
+
+
+@inlined
+def _filter_bits(key: np.uint64, check: int) -> np.uint64:
+    """Two bits of 64, chosen by the key's signs and the top half of each byte of the check."""
+    scattered = mix(key >> np.uint64(32) << np.uint64(32) | np.uint64(check & 0xF0F0F0F0))
+    return np.uint64(1) << (scattered & np.uint64(63)) | np.uint64(1) << (scattered >> np.uint64(58))
 
 
 @kernel
@@ -98,8 +114,7 @@ def search(values: np.ndarray, offsets: np.ndarray, benchmark: Benchmark) -> np.
                     count = plain_entries(points, COMMON, work)
                 elif pairing == 2:
                     count = view_entries(points, SEARCH_DENSITY, work)
-                table = benchmark.views if pairing == 1 else benchmark.plain
-                matched = _try_entries(x, start, entries[:count], table, benchmark, pairs, passed, hit)
+                matched = _try_entries(x, start, entries[:count], pairing, benchmark, pairs, passed, hit)
                 if matched:
                     break
             if matched:
@@ -114,73 +129,78 @@ def _try_entries(
     x: np.ndarray,
     start: int,
     entries: np.ndarray,
-    table: Table,
+    pairing: int,
     benchmark: Benchmark,
     pairs: np.ndarray,
     passed: np.ndarray,
     hits: np.ndarray,
 ) -> bool:
-    """Write the first entry that leads to a copy into hits[0]."""
-    resume = 0
-    for c in range(_candidates(entries, table, passed)):
+    """Write a copy that the entries lead to into hits[0], and say whether there is one."""
+    table = benchmark.views if pairing == 1 else benchmark.plain
+    hit, most, resume = hits[0], 0.0, 0
+    for c in range(_candidates(entries, table, pairing == 0, passed)):
         entry, nearest = entries[passed[0, c]], passed[1, c]
         view, anchor = np.int64(entry.key & np.uint64(63)), start + np.int64(entry.position)
         if view == 0 and anchor < resume:
             continue
         position = np.int64(table.entries[nearest].position)
+        other_view = np.int64(table.entries[nearest].key & np.uint64(63))
         series = np.searchsorted(benchmark.offsets, position, side="right") - 1
-        corpus = Side(x, view, anchor)
-        other = Side(
-            benchmark.values[benchmark.offsets[series] : benchmark.offsets[series + 1]],
-            np.int64(table.entries[nearest].key & np.uint64(63)),
-            position - benchmark.offsets[series],
+        first, stop = benchmark.offsets[series], benchmark.offsets[series + 1]
+        corpus, other = (
+            Side(x, view, anchor),
+            Side(benchmark.values[first:stop], other_view, position - first),
         )
-        stretch = grow(corpus, other, REACH, pairs)
-        bits = evidence(stretch, pairs)
-        if bits >= ENOUGH:
-            stretch, hit = grow(corpus, other, len(x), pairs), hits[0]
+        bits, agreed = evidence(corpus, other, pairs)
+        if bits >= ENOUGH and bits > most:
+            stretch, most = grow(corpus, other, len(x), pairs), bits
             hit.corpus_view, hit.anchor, hit.first, hit.last = view, anchor, stretch.first, stretch.last
-            hit.benchmark, hit.benchmark_view, hit.benchmark_anchor = series, other.resampling, other.anchor
+            hit.benchmark, hit.benchmark_view, hit.benchmark_anchor = series, other_view, other.anchor
             hit.scale, hit.shift, hit.error, hit.evidence = stretch.scale, stretch.shift, stretch.error, bits
-            return True
-        if stretch.last > 64:  # a long, dull agreement, such as a shared cycle: do not weigh it at every bend
-            resume = anchor + stretch.last // 2
-    return False
+            if stretch.error < EXACT or pairing == 0:  # otherwise another view or phase may fit better
+                break
+        elif agreed > 64:  # a long, dull agreement, such as a shared cycle: do not weigh it at every bend
+            resume = anchor + agreed // 2
+    return most > 0
 
 
 @inner
-def _candidates(entries: np.ndarray, table: Table, passed: np.ndarray) -> int:
+def _candidates(entries: np.ndarray, table: Table, lenient: bool, passed: np.ndarray) -> int:
     """Fill passed[:, :count] with pairs of an entry and its nearest in the table, and return the count.
 
-    The first two loops have no branches, so that their cache misses overlap.
+    If lenient, some entries may match loosely, as a heavily rounded copy does: all of a short series and
+    1 in 8 of a long one. The first two loops have no branches, so that their cache misses overlap.
     """
-    top, present, count = np.uint64(64 - int(np.log2(len(table.present)) + 0.5)), 0, 0
+    every = 0 if len(entries) < 128 else 1 if len(entries) < 256 else 7  # a mask of the index's low bits
+    top, present, count = np.uint64(64 - int(np.log2(len(table.filters)) + 0.5)), 0, 0
     for e in range(len(entries)):
-        key = entries[e].key
-        passed[0, present] = e
-        present += np.int64(table.present[key >> top] >> (key >> (top - np.uint64(6)) & np.uint64(63))) & 1
+        key, passed[0, present] = entries[e].key, e
+        tight = (not lenient) | (e & every != 0)
+        wanted = _filter_bits(key, np.int64(entries[e].check) * tight)
+        present += table.filters[key >> top, np.uint64(tight)] & wanted == wanted
     for c in range(present):
         passed[1, c] = table.entries[table.directory[entries[passed[0, c]].key >> top]].check  # a prefetch
     for c in range(present):
-        entry = entries[passed[0, c]]
-        nearest = _nearest(table.entries, table.directory, top, entry.key, entry.check)
+        entry, near = entries[passed[0, c]], LOOSE if lenient and passed[0, c] & every == 0 else TIGHT
+        nearest = _nearest(table, top, entry.key, entry.check, near)
         passed[0, count], passed[1, count] = passed[0, c], nearest
         count += nearest >= 0
     return count
 
 
 @inlined
-def _nearest(entries: np.ndarray, directory: np.ndarray, top: np.uint64, key: np.uint64, check: int) -> int:
+def _nearest(table: Table, top: np.uint64, key: np.uint64, check: int, near: int) -> int:
     """The most similar of the entries around `key` that have its signs, or -1 if none is near.
 
     Only a few are tried, however crowded the signs: an exact copy is always among them.
     """
+    entries, directory = table.entries, table.directory
     first, stop = np.int64(directory[key >> top]), np.int64(directory[np.int64(key >> top) + 1])
     low, high = first, stop
     while high - low > 1:
         middle = (low + high) >> 1
         low, high = (middle, high) if entries[middle].key < key else (low, middle)
-    best, least = -1, np.inf
+    best, least = -1, float(near)
     for e in range(max(low - NEIGHBOURS + 1, first), min(high + NEIGHBOURS, stop)):
         other = entries[e].key
         if (other ^ key) >> np.uint64(32):
@@ -189,6 +209,6 @@ def _nearest(entries: np.ndarray, directory: np.ndarray, top: np.uint64, key: np
         for shift in range(0, 32, 8):
             distance += (np.int64(entries[e].check >> shift & 255) - np.int64(check >> shift & 255)) ** 2
         distance += 0.5 * ((other ^ key) >> np.uint64(6) != 0)  # among equals, the same context wins
-        if distance < min(least, NEAR_VIEW if (other | key) & np.uint64(63) else NEAR):
+        if distance < least:
             best, least = e, distance
     return best
