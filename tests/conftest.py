@@ -1,4 +1,7 @@
+import logging
+import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,3 +22,47 @@ def ray_instance():
 
     with cluster.connect():
         yield
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    """moto on loopback, behind a switch that makes the next `failures` requests fail."""
+    from threading import Thread
+
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import make_server
+
+    moto, state = DomainDispatcherApplication(create_backend_app), SimpleNamespace(failures=0)
+
+    def application(environ, start_response):
+        if state.failures <= 0:
+            return moto(environ, start_response)
+        state.failures -= 1
+        environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+        start_response("502 Bad Gateway", [("Content-Length", "0")])
+        return [b""]
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = make_server("127.0.0.1", 0, application, threaded=True)
+    Thread(target=server.serve_forever, daemon=True).start()
+    state.endpoint = f"http://127.0.0.1:{server.server_port}"
+    yield state
+    server.shutdown()
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch):
+    """The URL of a new bucket, with the environment pointing at the local server."""
+    from corpus.folder import Folder
+
+    for name in ("AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server.endpoint)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test-key")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test-secret")
+    monkeypatch.setenv("AWS_REGION", "eu-west-1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    s3_server.failures = 0
+    name = f"bucket-{uuid.uuid4().hex}"
+    Folder(f"s3://{name}").fs.mkdir(name)
+    return f"s3://{name}"

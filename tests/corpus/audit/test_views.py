@@ -6,7 +6,6 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pytest
-from moto.server import ThreadedMotoServer
 
 from corpus import CorpusError, views
 from corpus.audit import QUERIES, Audit, attach
@@ -154,22 +153,6 @@ def test_attach_leaves_the_connection_its_own_tables_and_files(write, mixed, tmp
         f"COPY (SELECT kept FROM datasets JOIN memory.series USING (dataset)) TO '{tmp_path}/out.csv'"
     )
     assert (tmp_path / "out.csv").read_text() == "kept\n2\n"
-
-
-@pytest.fixture
-def bucket(monkeypatch):
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-    monkeypatch.setenv("AWS_REGION", "eu-west-1")
-    Folder("s3://audited").fs.mkdir("audited")
-    yield "s3://audited"
-    server.stop()
 
 
 def test_a_corpus_on_s3_is_audited_like_a_local_one(write, mixed, bucket, kairos_audit, tmp_path):
