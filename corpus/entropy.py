@@ -22,7 +22,7 @@ def spectral_entropy(packed: Packed) -> np.ndarray:
     entropy = _mean_over_windows(packed)
     again = np.flatnonzero(np.isnan(entropy))
     if len(again):  # no usable window: try the observed points alone, with the gaps closed
-        observed = Packed.of([packed[i][~np.isnan(packed[i])] for i in again])
+        observed = Packed.of([packed[i][~np.isnan(packed[i])] for i in again.tolist()])
         flat = np.where(np.diff(observed.offsets) >= SHORTEST, 0.0, np.nan)
         closed = _mean_over_windows(observed)
         entropy[again] = np.where(np.isnan(closed), flat, closed)
@@ -120,7 +120,7 @@ def _power(spectrum: np.ndarray) -> np.ndarray:
 
 @kernel
 def _shannon(power: np.ndarray, log_power: np.ndarray) -> np.ndarray:
-    """-sum(p log p) / log(bins) with p = power / total, which is log(total) - sum(power log power) / total."""
+    """With p = power / total, -sum(p log p) is log(total) - sum(power log power) / total."""
     entropy = np.full(len(power), np.nan)
     most = np.log(power.shape[1])
     for w in range(len(power)):

@@ -40,7 +40,7 @@ def score(packed: Packed) -> Scores:
     skill = _skills(packed, level, spread, fault == 0)
     again = np.flatnonzero(np.isnan(skill) & (fault == 0))
     if len(again):  # too few runs of consecutive points: close the gaps
-        closed = Packed.of([packed[i][~np.isnan(packed[i])] for i in again])
+        closed = Packed.of([packed[i][~np.isnan(packed[i])] for i in again.tolist()])
         skill[again] = np.nan_to_num(_skills(closed, level[again], spread[again], np.ones(len(again), bool)))
     entropy = spectral_entropy(packed)
     return Scores(

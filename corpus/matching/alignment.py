@@ -24,8 +24,8 @@ class Side(NamedTuple):
     """A view of a series, counted from the point at `anchor`."""
 
     values: np.ndarray
-    resampling: int  # which view
-    anchor: int
+    resampling: np.int64  # which view
+    anchor: np.int64
 
 
 class Stretch(NamedTuple):
@@ -154,7 +154,7 @@ def _bits(x: np.ndarray, y: np.ndarray, tolerance: float, cycle: np.ndarray) -> 
     noise, finest, telling = max(np.sqrt(squares / (moving - 2)), flat), np.inf, 0
     for surprise in surprises:
         finest = min(finest, surprise) if surprise > 6 * noise else finest
-        telling += surprise > 2 * noise
+        telling += 1 if surprise > 2 * noise else 0
     if 3 * telling < moving and not len(cycle):
         return 0.0
     # Agreement cannot be finer than the data: small counts agree exactly by chance.
@@ -179,7 +179,7 @@ def _bits(x: np.ndarray, y: np.ndarray, tolerance: float, cycle: np.ndarray) -> 
 def _cycle(side: Side, reach: int) -> np.ndarray:
     """For each point within reach, the change one cycle away; the cycle is the lag that repeats best."""
     step, span = STEP[side.resampling], SPAN[side.resampling]
-    first = max(-reach, 1 - side.anchor // step)
+    first = max(-reach, 1 - int(side.anchor) // step)
     changes = np.empty(min(reach, (len(side.values) - span - side.anchor) // step) - first + 1)
     for t in range(len(changes)):
         start = side.anchor + (first + t) * step

@@ -78,7 +78,7 @@ def segments(length: int) -> range:
 
 @inner
 def load(x: np.ndarray, work: Workspace) -> None:
-    """Take in a segment: its values with gaps filled forward, and running sums and counts of those observed."""
+    """Take in a segment: its values, filled forward, and running sums and counts of those observed."""
     filled, sums, seen = work.rows[FILLED], work.rows[SUMS], work.rows[SEEN]
     level, total, observed = 0.0, 0.0, 0
     for t in range(len(x)):
@@ -227,7 +227,7 @@ def _at(row: int, lane: int) -> np.uint64:
 
 @inner
 def _describe(x: np.ndarray, work: Workspace, count: int, lanes: int) -> int:
-    """Complete the entries of the waiting windows; drop those with a gap or no shape. Return the new count."""
+    """Complete the entries of the waiting windows, drop the shapeless, and return the new count."""
     entries, shapes, signs, windows = work.entries, work.shapes, work.signs, work.windows
     _project(windows, shapes, signs, (lanes + 7) // 8 * 8)
     waiting = entries[count:]

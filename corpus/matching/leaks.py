@@ -96,7 +96,7 @@ class LeakIndex:
         return [self._explain(hit, len(packed[hit["series"]])) for hit in hits[np.argsort(hits["series"])]]
 
     def overlay(self, match: Match, values: np.ndarray, points: int = 300) -> tuple[np.ndarray, np.ndarray]:
-        """The matched stretches of the corpus series `values` and of the benchmark, to draw one over the other.
+        """The matched stretches of the corpus series `values` and of the benchmark, for drawing.
 
         Both are in the corpus series' units and at the coarser resolution, thinned to at most `points`.
         """
