@@ -134,6 +134,7 @@ def watched_build(source: Path, out: Path, exclude: str, points: int) -> tuple[f
 
 def scale(scratch: Path, exclude: str, points: float) -> None:
     source = scratch / "source"
+    watched_build(source, scratch / "out", exclude, generate(source, 1))  # compiles; also the fixed cost
     few = generate(source, points)
     small = watched_build(source, scratch / "out", exclude, few)
     many = generate(source, 10 * few, first_file=len(list(source.iterdir())) - 1)

@@ -12,6 +12,7 @@ from corpus.folder import Folder
 FORMAT = "kairos-corpus"
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+MARKER = ".kairos-corpus"  # the first file that a build writes
 TIERS = 5
 
 

@@ -11,7 +11,7 @@ from corpus import views
 from corpus.catalog import read_catalog
 from corpus.errors import CorpusError
 from corpus.folder import FIRST_CONTACT, Folder
-from corpus.manifest import Manifest, Part, read_manifest
+from corpus.manifest import MARKER, Manifest, Part, read_manifest
 from corpus.store import Store
 
 
@@ -27,7 +27,7 @@ class Corpus:
         folder = Folder(path)
         manifest = read_manifest(Folder(path, FIRST_CONTACT))
         if manifest is None:
-            if folder.names("work"):
+            if folder.read(MARKER) is not None:
                 raise CorpusError(f"the build of {folder.path} has not finished; rerun it to continue")
             raise CorpusError(f"{folder.path} is not a corpus: it has no manifest.json")
         return cls(folder, manifest)

@@ -8,9 +8,7 @@ from corpus.build.lock import refuse_foreign
 from corpus.catalog import catalog_name
 from corpus.errors import CorpusError
 from corpus.folder import Folder
-from corpus.manifest import Benchmark, DamagedManifest, Dataset, Manifest, StoredPart, read_manifest
-
-MARKER = ".kairos-corpus"
+from corpus.manifest import MARKER, Benchmark, DamagedManifest, Dataset, Manifest, StoredPart, read_manifest
 
 
 def published(folder: Folder) -> Manifest | None:

@@ -17,7 +17,7 @@ from corpus.build.lock import exclusive
 from corpus.build.plan import Plan
 from corpus.errors import CorpusError
 from corpus.folder import FIRST_CONTACT, Folder
-from corpus.manifest import Dataset, Manifest, Part, write_manifest
+from corpus.manifest import MARKER, Dataset, Manifest, Part, write_manifest
 from corpus.opened import Corpus
 
 MapTasks = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # results in any order
@@ -47,7 +47,7 @@ def run_build(out: str, plan: Plan, map_tasks: MapTasks = map, drop: Collection[
     check_output(out, plan, drop)
     folder = Folder(out)
     with (
-        exclusive(folder, existing.MARKER) as confirm,
+        exclusive(folder, MARKER) as confirm,
         tempfile.TemporaryDirectory(prefix="kairos-build-") as scratch,
         closing(Duplicates(Path(scratch))) as duplicates,
     ):

@@ -201,3 +201,15 @@ def test_hourly_m4_copies_are_excluded_from_real_data(real_data, out):
     leaks = rows(corpus, "dataset", "status = 'leak'")
     assert len(leaks) >= 42
     assert {row["dataset"] for row in leaks} == {"eia_demand_2015_2017"}
+
+
+def test_overfull_pieces_and_many_waves_of_verdicts_give_the_same_rows(save, walks, tmp_path, monkeypatch):
+    recipe = {"datasets": [save("a", walks(0)), save("b", walks(0, 4) + walks(1, 3)), save("c", walks(1))]}
+    columns = "dataset, item_id, status, matched, tier"
+    whole = rows(build(tmp_path / "whole", recipe), columns)
+    monkeypatch.setattr("corpus.build.plan.PART_SERIES", 2)
+    monkeypatch.setattr("corpus.build.run.VERDICTS_PER_WAVE", 1)
+    cut = build(tmp_path / "cut", recipe)
+    assert len(cut.manifest.parts) == 10
+    assert rows(cut, columns) == whole
+    assert sum(row["status"] == "duplicate" for row in whole) == 7
