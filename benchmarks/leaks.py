@@ -1,9 +1,10 @@
 """Recall, false matches and speed of the leak check, on copies planted among real series.
 
-    python -m benchmarks.leaks DATA/train
+    python -m benchmarks.leaks DATA/train --related m1_,m3_,tsdl aus_,vic_
 
 Half of the datasets play the benchmark. Their series are disguised and searched for, and count as found
-only if the match names a series with the same content. The other datasets are the bystanders.
+only if the match names a series with the same content. The other datasets are the bystanders, and then
+the halves change places. Datasets that are known to share series must be on the same side: --related.
 """
 
 import argparse
@@ -42,7 +43,7 @@ def rounded(share: float) -> Disguise:
 
     def disguise(x: np.ndarray, rng: Rng) -> np.ndarray:
         changes = np.abs(np.diff(x))
-        step = share * np.median(changes[changes > 0]) * rng.uniform(0.9, 1.1)
+        step = share * np.median(changes[changes > 0] if np.any(changes > 0) else 1) * rng.uniform(0.9, 1.1)
         return np.round(x / step) * step
 
     return disguise
@@ -110,25 +111,7 @@ def same_content(a: np.ndarray, b: np.ndarray) -> bool:
     return np.corrcoef(np.nan_to_num(np.diff(a)), np.nan_to_num(np.diff(b)))[0, 1] > 0.999
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, help="a folder of datasets")
-    parser.add_argument("--copies", type=int, default=1000, help="per disguise")
-    args = parser.parse_args()
-    datasets = [
-        [(f"{path.name}/{series.item_id}", series.values) for series in read_series(str(path))]
-        for path in sorted(args.data.iterdir())
-    ]
-    # Datasets whose names start alike (m1_, m3_, pjm_) come from one source and overlap: keep them together.
-    sources = sorted({dataset[0][0][:3] for dataset in datasets})
-    benchmark = [item for dataset in datasets for item in dataset if item[0][:3] in sources[::2]]
-    bystanders = [item for dataset in datasets for item in dataset if item[0][:3] in sources[1::2]]
-
-    for title, cases in (("all disguises", CASES), ("all harder ones", HARDER)):
-        results = {name: recall([x for _, x in benchmark], case, args.copies) for name, case in cases.items()}
-        for name, (found, planted) in [*results.items(), (title, np.sum(list(results.values()), 0))]:
-            print(f"{name:40} {found:6} of {planted:6}  {found / planted:.1%}")
-
+def false_matches(benchmark: list[tuple[str, np.ndarray]], bystanders: list[tuple[str, np.ndarray]]) -> None:
     packed = Packed.of([x.astype(np.float32) for _, x in bystanders])
     started = time.process_time()
     index = LeakIndex.build(benchmark)
@@ -144,6 +127,31 @@ def main() -> None:
     print(
         f"search: {len(packed.values):,} points, {(searched - built) / len(packed.values) * 1e9:.0f} ns each"
     )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="a folder of datasets")
+    parser.add_argument("--copies", type=int, default=1000, help="per disguise")
+    parser.add_argument("--related", nargs="+", default=[], help="groups of dataset name prefixes")
+    args = parser.parse_args()
+    datasets = [
+        [(f"{path.name}/{series.item_id}", series.values) for series in read_series(str(path))]
+        for path in sorted(args.data.iterdir())
+    ]
+    alias = {prefix[:3]: group[:3] for group in args.related for prefix in group.split(",")}
+    source = {name: alias.get(name[:3], name[:3]) for dataset in datasets for name, _ in dataset}
+    first = sorted(set(source.values()))[::2]
+    benchmark = [item for dataset in datasets for item in dataset if source[item[0]] in first]
+    bystanders = [item for dataset in datasets for item in dataset if source[item[0]] not in first]
+
+    for title, cases in (("all disguises", CASES), ("all harder ones", HARDER)):
+        results = {name: recall([x for _, x in benchmark], case, args.copies) for name, case in cases.items()}
+        for name, (found, planted) in [*results.items(), (title, np.sum(list(results.values()), 0))]:
+            print(f"{name:40} {found:6} of {planted:6}  {found / planted:.1%}")
+
+    false_matches(benchmark, bystanders)
+    false_matches(bystanders, benchmark)
 
 
 if __name__ == "__main__":

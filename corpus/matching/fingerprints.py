@@ -195,8 +195,9 @@ def _walk(
     values: np.ndarray,
     bend: np.ndarray,
 ) -> tuple[int, bool]:
-    """Fill `values` with a view up to its first rare landmark: its index or 0, and if a group had a gap."""
+    """Fill `values` with a view up to a busy, rare landmark: its index or 0, and if a group had a gap."""
     centre, top, before, last, partial = HALF, -1.0, 0.0, np.nan, False
+    best, fewest = 0, CHANGES
     for j in range(room):
         a, b = np.uint64(start + j * step), np.uint64(start + j * step + span)
         value = x[a] if span == 1 else sums[b] - sums[a]
@@ -210,13 +211,16 @@ def _walk(
         centre = max(centre, (j - 1) * (sharpness > TIE * top))  # no branch to mispredict
         top = sharpness if sharpness > top else top
         if j == centre + HALF:
-            found, own = True, bend[np.uint64(centre + 1)]
+            found, own, straight = True, bend[np.uint64(centre + 1)], 0
             for k in range(1, RARE + 1):
                 found &= own > TIE * bend[np.uint64(centre + 1 - k)]
-            if found:
-                return centre, partial
+                straight += (bend[np.uint64(centre + 1 - k)] == 0) + (bend[np.uint64(centre + 1 + k)] == 0)
+            if found and straight < fewest:  # the quiet windows of sparse counts are all alike: look further
+                best, fewest = centre, straight
+            if fewest <= 2:
+                break
             centre, top = j, -1.0
-    return 0, partial
+    return best, partial
 
 
 @kernel

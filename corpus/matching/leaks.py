@@ -71,7 +71,8 @@ class LeakIndex:
             offsets.append(offsets[-1] + len(standard))
             stored += standard.data
         packed = Packed(np.frombuffer(stored, np.float32), np.array(offsets))
-        arrays = Benchmark(packed.values, packed.offsets, _table(packed, False), _table(packed, True))
+        views = _table(packed, views=True)  # the larger table first, while there is most room to sort
+        arrays = Benchmark(packed.values, packed.offsets, _table(packed, views=False), views)
         whole = WholeSeries.build(keys, np.diff(offsets))
         return cls(names, digest.hexdigest(), np.array(levels), np.array(units), arrays, whole)
 
