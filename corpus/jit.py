@@ -23,3 +23,7 @@ def inner(function: Callable[..., Any]) -> Any:
 def inlined(function: Callable[..., Any]) -> Any:
     """An inner kernel that is always compiled into its caller: passing arrays is dear in a hot loop."""
     return kernel(function, _nrt=False, forceinline=True)
+
+
+# numba compiles a kernel anew for each integer constant passed to it, but only once for variable(constant).
+variable: Any = numba.int64

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from corpus.jit import inlined, inner, kernel
+from corpus.jit import inlined, inner, kernel, variable
 from corpus.matching.duplicates import fixed_weights
 
 FACTORS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 24, 30, 48, 60, 96, 144, 168, 288)
@@ -63,7 +63,6 @@ class Workspace(NamedTuple):
     signs: np.ndarray  # [LANES]
 
 
-@kernel
 def workspace(offsets: np.ndarray) -> Workspace:
     size = min(np.diff(offsets).max(), SEGMENT) + 2 * SEARCH
     shapes = np.zeros((CHANGES + len(DIRECTIONS) + 1) * LANES, np.float32)
@@ -99,7 +98,7 @@ def load(x: np.ndarray, work: Workspace) -> None:
 def plain_entries(length: int, radius: int, work: Workspace) -> int:
     """Fingerprint the loaded segment at its landmarks; return how many entries were written."""
     x = work.rows[FILLED, :length]
-    count, after, moves = _landmark_entries(x, radius, work, 0), x[1:], 0
+    count, after, moves = _landmark_entries(x, radius, work, variable(0)), x[1:], 0
     for t in range(len(after)):
         moves += after[t] != x[t]
     if not CHANGES < moves < length // 3:
@@ -148,7 +147,7 @@ def view_entries(points: int, density: float, work: Workspace) -> int:
     """Fingerprint each phase of each view of the loaded segment, at density * sqrt(its length) landmarks."""
     x, sums, seen = work.rows[FILLED, :points], work.rows[SUMS], work.rows[SEEN]
     values, bend, entries, windows = work.rows[RIVAL], work.rows[BEND], work.entries, work.windows
-    gaps, count, lanes = seen[points] < points, 0, 0
+    gaps, count, lanes = seen[points] < points, variable(0), variable(0)
     for view in range(1, len(STEP)):
         step, span = STEP[view], SPAN[view]
         length = (points - span + 1) // step  # of the shortest phase

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from corpus.errors import CorpusError
-from corpus.matching.fingerprints import ENTRY, SPAN, STEP
+from corpus.matching.fingerprints import ENTRY, SPAN, STEP, workspace
 from corpus.matching.search import Benchmark, Table, benchmark_entries, search, sorted_table
 from corpus.matching.whole import WholeSeries
 from corpus.packed import Packed
@@ -91,7 +91,7 @@ class LeakIndex:
         arrays = Benchmark(
             _frozen(values), _frozen(offsets), Table(*map(_frozen, plain)), Table(*map(_frozen, views))
         )
-        hits = search(_frozen(packed.values), _frozen(packed.offsets), arrays)
+        hits = search(_frozen(packed.values), _frozen(packed.offsets), arrays, workspace(packed.offsets))
         rest = np.setdiff1d(np.arange(len(packed)), hits["series"])
         hits = np.concatenate([hits, self.whole.search(packed, rest, Packed(values, offsets))])
         return [self._explain(hit, len(packed[hit["series"]])) for hit in hits[np.argsort(hits["series"])]]
@@ -159,7 +159,7 @@ def _table(packed: Packed, views: bool) -> Table:
     for first, stop in pairwise(np.unique([*cuts, len(packed)])):
         offsets = packed.offsets[first : stop + 1]
         entries = benchmark_entries(
-            _frozen(packed.values[offsets[0] : offsets[-1]]), offsets - offsets[0], views
+            _frozen(packed.values[offsets[0] : offsets[-1]]), offsets - offsets[0], views, workspace(offsets)
         )
         entries["position"] += np.uint32(offsets[0])
         stored += entries.view(np.uint8).data

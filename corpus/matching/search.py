@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from corpus.jit import inlined, inner, kernel
+from corpus.jit import inlined, inner, kernel, variable
 from corpus.matching.alignment import ENOUGH, EXACT, REACH, Side, evidence, grow
 from corpus.matching.duplicates import mix
 from corpus.matching.fingerprints import (
@@ -17,11 +17,11 @@ from corpus.matching.fingerprints import (
     ENTRY,
     RARE,
     SEGMENT,
+    Workspace,
     load,
     plain_entries,
     segments,
     view_entries,
-    workspace,
 )
 
 STORED_DENSITY, SEARCH_DENSITY = 1 / 6, 1 / 8  # a view of n values has this * sqrt(n) fingerprints
@@ -79,9 +79,8 @@ def _filter_bits(key: np.uint64, check: int) -> np.uint64:
 
 
 @kernel
-def benchmark_entries(values: np.ndarray, offsets: np.ndarray, views: bool) -> np.ndarray:
+def benchmark_entries(values: np.ndarray, offsets: np.ndarray, views: bool, work: Workspace) -> np.ndarray:
     """The plain or the view entries of some series, with positions counted along `values`."""
-    work = workspace(offsets)
     entries = work.entries
     kept, total = np.empty(3 * len(values), ENTRY), 0
     for i in range(len(offsets) - 1):
@@ -89,18 +88,21 @@ def benchmark_entries(values: np.ndarray, offsets: np.ndarray, views: bool) -> n
             first = offsets[i] + start
             x = values[first : min(first + SEGMENT, offsets[i + 1])]
             load(x, work)
-            count = view_entries(len(x), STORED_DENSITY, work) if views else plain_entries(len(x), RARE, work)
+            count = (
+                view_entries(len(x), STORED_DENSITY, work)
+                if views
+                else plain_entries(len(x), variable(RARE), work)
+            )
             for entry in entries[:count]:
                 entry.position += first
                 kept[total] = entry
                 total += 1
-    return kept[:total].copy()
+    return kept[:total]
 
 
 @kernel
-def search(values: np.ndarray, offsets: np.ndarray, benchmark: Benchmark) -> np.ndarray:
+def search(values: np.ndarray, offsets: np.ndarray, benchmark: Benchmark, work: Workspace) -> np.ndarray:
     """The first hit of each series that has one."""
-    work = workspace(offsets)
     entries = work.entries
     hits, found = np.empty(len(offsets) - 1, HIT), 0
     pairs, passed = np.empty((2, 2 * REACH + 1)), np.empty((2, len(entries)), np.int64)
@@ -111,7 +113,7 @@ def search(values: np.ndarray, offsets: np.ndarray, benchmark: Benchmark) -> np.
             load(x[start : start + points], work)
             for pairing in range(3):
                 if pairing == 0:
-                    count = plain_entries(points, COMMON, work)
+                    count = plain_entries(points, variable(COMMON), work)
                 elif pairing == 2:
                     count = view_entries(points, SEARCH_DENSITY, work)
                 matched = _try_entries(x, start, entries[:count], pairing, benchmark, pairs, passed, hit)
