@@ -35,7 +35,7 @@ HELD_OUT = {
     "m1_yearly": (6, 1),
 }
 VALUE_COLUMNS = {"ms_cloud_minutely": ["Value"], "vic_electricity": ["Demand"]}
-LEFT_OUT = ("Flagstaff Station",)  # a copy of a series of M4 Hourly, which GIFT-Eval tests on
+LEFT_OUT = ("Flagstaff Station",)  # probably the sensor behind a series of M4 Hourly, in GIFT-Eval
 WINDOWS = {"short": 192, "medium": 48, "long": 48}
 HISTORY = 4096
 

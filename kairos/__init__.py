@@ -1,8 +1,20 @@
 """The Kairos model, its training loop and its forecaster."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from kairos.config import QUANTILES, KairosConfig
 from kairos.errors import KairosError
-from kairos.forecaster import Forecaster
-from kairos.model import KairosModel
+
+if TYPE_CHECKING:
+    from kairos.forecaster import Forecaster
+    from kairos.model import KairosModel
 
 __all__ = ["QUANTILES", "Forecaster", "KairosConfig", "KairosError", "KairosModel"]
+
+
+def __getattr__(name: str) -> Any:
+    """torch is imported on first use: data tasks need the settings alone, and start seconds sooner."""
+    if module := {"Forecaster": "kairos.forecaster", "KairosModel": "kairos.model"}.get(name):
+        return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'kairos' has no attribute {name!r}")

@@ -9,25 +9,24 @@ import ray.data
 
 from pipelines.cluster import quiet_datasets
 from pipelines.training.recipe import Recipe
-from pipelines.training.stream import Stream, Windows
-from pipelines.training.worker import Job, open_unchanged
+from pipelines.training.stream import Stream, Windows, open_unchanged
 
 ROUNDS_PER_DATASET = 256  # Ray Data is slow to start on a long range, so short ones are chained
 TASK_CPUS = 0.25
 CONCURRENT_TASKS = 2
 
 
-def ray_batches(job: Job, stream: Stream, slots: range, step: int) -> Iterator[Windows]:
+def ray_batches(stream: Stream, slots: range, step: int) -> Iterator[Windows]:
     quiet_datasets()
     ray.data.DataContext.get_current().execution_options.preserve_order = True
     first, skip = divmod(step, stream.steps_per_round)
-    last = -(-job.recipe.train.steps // stream.steps_per_round)
+    last = -(-stream.recipe.train.steps // stream.steps_per_round)
     for start in range(first, last, ROUNDS_PER_DATASET):
         # Not `range`, whose read tasks each want a whole CPU, which the workers may not leave.
         numbers = list(range(start, min(start + ROUNDS_PER_DATASET, last)))
         rounds = ray.data.from_items(numbers, override_num_blocks=len(numbers)).map_batches(
             _read_rounds,
-            fn_args=[job.corpus, job.fingerprint, job.recipe, slots],
+            fn_args=[stream.corpus.path, stream.corpus.fingerprint, stream.recipe, slots],
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=TASK_CPUS,

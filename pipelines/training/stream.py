@@ -11,6 +11,7 @@ from corpus import Corpus
 from corpus.mixture import STRATA
 from corpus.sampler import Sampler, Visits
 from corpus.windows import read_windows
+from pipelines.errors import PipelineError
 from pipelines.training.recipe import Recipe
 from synth.augment import AugmentSettings, distort, resampling
 
@@ -42,7 +43,7 @@ class Windows:
 
 class Stream:
     def __init__(self, corpus: Corpus, recipe: Recipe, validation: bool = False) -> None:
-        self.corpus, self.shapes = corpus, np.array(recipe.shapes())
+        self.corpus, self.recipe, self.shapes = corpus, recipe, np.array(recipe.shapes())
         self.augment = AugmentSettings.none() if validation else recipe.augment
         # Runs that differ in seed or batch size are validated on the same windows.
         size, seed = (VALIDATION_BATCH, 0) if validation else (recipe.train.batch_size, recipe.train.seed)
@@ -99,6 +100,13 @@ class Stream:
                 ready, ahead = ahead.result(), pool.submit(self.round, number, slots)
                 yield from ready[skip:]
                 skip = 0
+
+
+def open_unchanged(path: str, fingerprint: str) -> Corpus:
+    corpus = Corpus.open(path)
+    if corpus.fingerprint != fingerprint:
+        raise PipelineError(f"{path} was rebuilt during the run: restore it, or start anew with --init")
+    return corpus
 
 
 def validation_windows(corpus: Corpus, recipe: Recipe, rank: int, ranks: int) -> list[Windows] | None:

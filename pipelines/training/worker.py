@@ -10,7 +10,6 @@ from corpus import Corpus
 from kairos.model import KairosModel
 from kairos.training.loop import train
 from kairos.training.metrics_log import Row
-from pipelines.errors import PipelineError
 from pipelines.training.recipe import Recipe
 from pipelines.training.stream import Windows, validation_windows
 
@@ -23,13 +22,6 @@ class Job:
     recipe: Recipe
     provenance: dict[str, Any]
     initial_weights: dict[str, torch.Tensor] | None = None
-
-
-def open_unchanged(path: str, fingerprint: str) -> Corpus:
-    corpus = Corpus.open(path)
-    if corpus.fingerprint != fingerprint:
-        raise PipelineError(f"{path} was rebuilt during the run: restore it, or start anew with --init")
-    return corpus
 
 
 def initial_model(job: Job) -> KairosModel:

@@ -1,0 +1,32 @@
+"""Print the corpus recipe behind the published scores, from the table that describes the public datasets.
+
+python -m benchmarks.corpus_recipe DATA > corpus.toml      # DATA has train/, train.csv and gift_eval/
+"""
+
+import csv
+import json
+import sys
+from pathlib import Path
+
+SYNTHETIC = 40_000
+
+
+def main() -> None:
+    data = Path(sys.argv[1]).resolve()
+    print(f"exclude = {json.dumps([str(data / 'gift_eval'), str(data / 'tslib')])}")
+    print(f"[synthetic]\nseries = {SYNTHETIC}")
+    with (data / "train.csv").open(newline="") as table:
+        for row in csv.DictReader(table):
+            fields = {"source": str(data / "train" / row["dataset"]), "domain": row["domain"]}
+            if not row["licence"].startswith("not stated"):
+                fields["licence"] = row["licence"]
+            for option in ("value_columns", "ignore_columns"):
+                if row["layout"] in ("wide", "long") and row[option] not in ("", "*"):
+                    fields[f"options.{option}"] = row[option].split("|")
+            print(
+                "[[datasets]]", *(f"{key} = {json.dumps(value)}" for key, value in fields.items()), sep="\n"
+            )
+
+
+if __name__ == "__main__":
+    main()

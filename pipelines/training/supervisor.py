@@ -1,0 +1,64 @@
+"""The actor that runs Ray Train. It imports little, because a run waits for it to start."""
+
+import pickle
+import queue
+import tempfile
+import time
+import uuid
+from functools import partial
+from typing import Any
+
+import ray
+import ray.train
+from ray.train.torch import TorchConfig, TorchTrainer
+
+from pipelines.errors import PipelineError
+from pipelines.terminal import cause
+from pipelines.training.placement import WORKER_CPUS, Placement
+from pipelines.training.process_group import OneMachineConfig
+
+PEER_TIMEOUT = 600  # seconds that a rank waits for another; longer than the patience with a store
+
+
+class Supervisor:
+    """Owns Ray Train's controller, so that killing it stops everything, and holds the workers' messages."""
+
+    def __init__(self) -> None:
+        self._messages: queue.Queue[tuple[str, Any]] = queue.Queue()
+
+    def post(self, kind: str, content: Any) -> None:
+        self._messages.put((kind, content))
+
+    def collect(self, seconds: float) -> list[tuple[str, Any]]:
+        time.sleep(seconds)
+        return [self._messages.get() for _ in range(self._messages.qsize())]
+
+    def fit(self, pickled_work: bytes, placement: Placement, private: bool) -> None:
+        workers, fewest = placement.workers, placement.min_workers
+        # Checkpoints are the loop's own, in the run. Ray Train keeps only its bookkeeping here.
+        with tempfile.TemporaryDirectory() as bookkeeping:
+            trainer = TorchTrainer(
+                partial(_call, ray.put(pickled_work), ray.get_runtime_context().current_actor),
+                torch_config=OneMachineConfig(timeout_s=PEER_TIMEOUT, folder=bookkeeping)
+                if private
+                else TorchConfig(timeout_s=PEER_TIMEOUT),
+                scaling_config=ray.train.ScalingConfig(
+                    num_workers=workers if fewest == workers else (fewest, workers),
+                    use_gpu=placement.gpu,
+                    resources_per_worker={"CPU": WORKER_CPUS, "GPU": int(placement.gpu)},
+                    placement_strategy="PACK" if placement.gpu else "SPREAD",
+                ),
+                run_config=ray.train.RunConfig(
+                    name=f"kairos-{uuid.uuid4().hex[:8]}",
+                    storage_path=bookkeeping,
+                    failure_config=ray.train.FailureConfig(max_failures=-1, controller_failure_limit=10),
+                ),
+            )
+            try:
+                trainer.fit()
+            except ray.train.TrainingFailedError as error:
+                self.post("fatal", PipelineError(f"Ray Train gave up: {cause(error)}"))
+
+
+def _call(pickled_work: Any, supervisor: Any) -> None:
+    pickle.loads(ray.get(pickled_work))(supervisor)
