@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from corpus.folder import Folder
-from corpus.manifest import TIERS, Part, StoredPart, checksum
+from corpus.manifest import SERIES_CAP, TIERS, Part, StoredPart, checksum
 from corpus.store import damaged
 
 SCHEMA = pa.schema(
@@ -84,6 +84,9 @@ def kept_counts(rows: pa.Table) -> dict[str, tuple[int, ...]]:
     return {
         "kept_series": tuple(np.bincount(tiers, minlength=TIERS).tolist()),
         "kept_points": tuple(np.bincount(tiers, observed, TIERS).astype(np.int64).tolist()),
+        "capped_points": tuple(
+            np.bincount(tiers, observed.clip(max=SERIES_CAP), TIERS).astype(np.int64).tolist()
+        ),
     }
 
 

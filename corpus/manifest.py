@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 MARKER = ".kairos-corpus"  # the first file that a build writes
 TIERS = 5
+SERIES_CAP = 65_536  # in the mix, a series counts as at most this many points
 
 
 def checksum(*blocks: bytes | memoryview) -> str:
@@ -50,6 +51,7 @@ class Part(StoredPart):
     catalog_checksum: str
     kept_series: tuple[int, ...]  # per tier, 1 to 5
     kept_points: tuple[int, ...]  # observed points of those series, per tier
+    capped_points: tuple[int, ...]  # the same, with each series cut to SERIES_CAP
 
 
 class Dataset(Record):

@@ -21,7 +21,6 @@ class MixtureSettings(BaseModel):
     tier_weights: tuple[Weight, Weight, Weight, Weight, Weight] = (1.0, 0.85, 0.7, 0.5, 0.3)
     dataset_power: float = Field(0.5, ge=0, le=1)  # a dataset weighs its size to this power
     dataset_cap: float = Field(0.1, gt=0, le=1)  # its size counts up to this share of all real points
-    series_cap: int = Field(65_536, ge=1)  # a series counts as at most this many points
 
 
 @dataclass(frozen=True)
@@ -54,13 +53,14 @@ def mixture_of(
     number = {dataset.name: index for index, dataset in enumerate(manifest.datasets)}
     all_series = np.array([part.kept_series for part in manifest.parts], np.int64).reshape(-1, TIERS)
     all_points = np.array([part.kept_points for part in manifest.parts], np.int64).reshape(-1, TIERS)
+    all_capped = np.array([part.capped_points for part in manifest.parts], np.int64).reshape(-1, TIERS)
     tier, part = all_series.T.nonzero()
     series, points = all_series[part, tier], all_points[part, tier]
     dataset = np.array([number[part.dataset] for part in manifest.parts], np.int64)[part]
     synthetic = np.array([d.origin == "synthetic" for d in manifest.datasets], bool)[dataset]
     weight = np.array([d.weight * (d.name not in without) for d in manifest.datasets], float)[dataset]
 
-    size = np.minimum(points, series * settings.series_cap) * ~synthetic * (weight > 0)
+    size = all_capped[part, tier] * ~synthetic * (weight > 0)
     dataset_size = np.bincount(dataset, size)[dataset]
     tempered = np.minimum(dataset_size, settings.dataset_cap * size.sum()) ** settings.dataset_power
     real = _normalised(

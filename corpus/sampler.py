@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 
 from corpus.catalog import read_catalog
 from corpus.errors import CorpusError
+from corpus.manifest import SERIES_CAP
 from corpus.mixture import MixtureSettings, mixture_of
 from corpus.opened import Corpus
 
@@ -65,19 +66,22 @@ class Sampler:
         windows_per_visit: int | None = None,
     ) -> None:
         self.corpus, self.batch_size, self.seed = corpus, batch_size, seed
-        self.settings = settings or MixtureSettings(**corpus.manifest.mixture)
         self.validation, self.by_series = validation, not held_out
         names = {dataset.name for dataset in corpus.manifest.datasets}
         if unknown := sorted(set(held_out) - names):
             raise CorpusError(f"{corpus.path} has no dataset named {unknown[0]!r} to hold out")
 
         without = names - set(held_out) if validation and held_out else held_out
-        self.mixture = mixture_of(corpus.manifest, self.settings, without)
+        self.mixture = mixture_of(corpus.manifest, settings, without)
         share = self.mixture.share
         if validation and self.by_series:
             share = share * (self.mixture.series >= HOLD_OUT_EVERY)
         if not validation and not share.any():
             raise CorpusError(f"{corpus.path} has no kept series with a weight above 0 to train on")
+        if validation and held_out and not share.any():
+            raise CorpusError(
+                f"no series to validate on: {', '.join(held_out)} has none kept, or a weight of 0"
+            )
         self._cells = np.flatnonzero(share)
         self._edges = np.cumsum(share[self._cells]) / (share.sum() or 1)
 
@@ -123,7 +127,7 @@ class Sampler:
             ours = (np.arange(1, len(offset) + 1) % HOLD_OUT_EVERY == 0) == self.validation
             offset, length, observed = offset[ours], length[ours], observed[ours]
         # The series' weights lie end to end on a line, which maps in order onto their possible origins.
-        ends = np.cumsum(np.minimum(observed, self.settings.series_cap), dtype=np.float64)
+        ends = np.cumsum(np.minimum(observed, SERIES_CAP), dtype=np.float64)
         line = np.column_stack([np.r_[0, ends[:-1]], ends]).ravel()
         first = offset + np.clip(length // 4, 1, 128)  # leave some history
         positions = np.column_stack([first, offset + length]).ravel()

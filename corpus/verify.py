@@ -27,7 +27,7 @@ def part_damage(folder: Folder, part: Part) -> tuple[Part, str | None]:
     agrees = (
         (len(rows), ends[-1]) == (part.series, part.points)
         and np.array_equal(rows["offset"].to_numpy(), ends[:-1])
-        and kept_counts(rows) == {"kept_series": part.kept_series, "kept_points": part.kept_points}
+        and kept_counts(rows).items() <= dict(part).items()
     )
     return part, None if agrees else f"{catalog_name(part)} disagrees with the manifest"
 

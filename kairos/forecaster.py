@@ -85,6 +85,10 @@ class Forecaster:
         for rows, batch in self._batches(arrays):
             quantiles = roll_out(one_round, batch, horizon, config.reach, config.context, self.rollout)
             forecasts[rows] = quantiles.cpu().numpy()
+            if not quantiles.isfinite().all():
+                raise KairosError(
+                    "a forecast is not finite: the model's weights have diverged, or values overflow"
+                )
         for forecast, array in zip(forecasts, arrays, strict=True):
             if clamp and not (array[array < 0] > -np.inf).any():
                 np.maximum(forecast, 0, out=forecast)

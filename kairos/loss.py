@@ -37,13 +37,3 @@ def window_loss(quantiles: Tensor, target: Tensor, scale: Scale) -> Tensor:
     """
     loss = pinball_loss(quantiles, scale.standardise(target).clamp(-1e6, 1e6))
     return loss * (scale.deviation[:, 0] > 0) / (loss.detach() / ROW_LIMIT).clamp_min(1)
-
-
-def sharpness_weights(quantiles: Tensor, power: float) -> Tensor:
-    """Per window [batch]: more where the model's own band is narrow, so that relative errors count.
-
-    Standardised losses are dominated by noisy windows, where there is least to learn. The weight depends
-    on the history alone, never on the target, so the best forecast is still the true quantiles.
-    """
-    band = (quantiles[:, -1] - quantiles[:, 0]).detach().abs().mean(1)
-    return (band + 0.1) ** -power

@@ -43,7 +43,9 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
     except Exception as error:
         if os.environ.get("KAIROS_TRACEBACK"):
             raise
-        print(f"error: {cause(error)}", file=sys.stderr)
+        from corpus.folder import public
+
+        print(f"error: {public(cause(error))}", file=sys.stderr)
         return 1
 
 

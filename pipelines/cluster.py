@@ -116,8 +116,8 @@ def quiet_datasets() -> None:
     context.enable_progress_bars = context.print_on_execution_start = False
 
 
-def shared_output(path: str) -> str:
-    """`path` as every node names it, once it is known that what they write there is kept."""
+def lasting_output(path: str) -> str:
+    """`path` as an absolute path or a URL, unless it would vanish with a job. Needs no Ray."""
     if split_protocol(path)[0] not in (None, "file"):
         return path.rstrip("/")
     folder = Path(split_protocol(path)[1]).expanduser().resolve()
@@ -126,8 +126,13 @@ def shared_output(path: str) -> str:
             f"{path} would land in Ray's temporary copy of the working directory and be lost: "
             "give an absolute path on shared storage, or an s3:// URL"
         )
-    check_shared(str(folder))
     return str(folder)
+
+
+def shared_output(path: str) -> str:
+    """`path` as every node names it, once it is known that what they write there is kept."""
+    check_shared(path := lasting_output(path))
+    return path
 
 
 def check_shared(path: str) -> None:

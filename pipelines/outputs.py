@@ -1,14 +1,19 @@
 """Result files that appear whole or not at all, and never replace another file unasked."""
 
+import hashlib
+import os
 import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from typing import BinaryIO
 
 import fsspec
 import pandas as pd
 
+from corpus.folder import public
+from pipelines.cluster import lasting_output
 from pipelines.errors import PipelineError
 
 FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@]|[\t\r]")  # a signed number is no formula
@@ -16,13 +21,17 @@ FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@]|[\t\r]")  # a signed numb
 
 def check_output(path: str, suffixes: tuple[str, ...], overwrite: bool, source: str | None = None) -> None:
     """Refuse, before any work is done, an output that cannot or must not be written."""
-    filesystem, target = fsspec.url_to_fs(path)
+    if public(path) != path:
+        raise PipelineError(f"{public(path)}: give credentials in the environment, not in the URL")
+    filesystem, target = fsspec.url_to_fs(lasting_output(path))
     if not target.lower().endswith(suffixes):
         raise PipelineError(f"{path} must end in {' or '.join(suffixes)}")
     if not filesystem.exists(target):
         return
-    if source is not None and fsspec.url_to_fs(source)[1] == target:
-        raise PipelineError(f"{path} is the input: choose another name for the output")
+    if source is not None:
+        read = fsspec.url_to_fs(source if "://" in source else os.path.realpath(source))[1].rstrip("/")
+        if target == read or fnmatchcase(target, read) or fnmatchcase(target, f"{read}/*"):
+            raise PipelineError(f"{path} is the input, or in it: choose another name for the output")
     if not filesystem.isfile(target):
         raise PipelineError(f"{path} exists and is not a file")
     if not overwrite:
@@ -39,12 +48,21 @@ def create(path: str, overwrite: bool = False) -> Iterator[BinaryIO]:
     try:
         with filesystem.open(partial, "wb") as file:
             yield file
-        if not overwrite and filesystem.exists(target):
+        if not overwrite and filesystem.exists(target) and not _same(filesystem, partial, target):
             raise PipelineError(f"{path} already exists: choose another name, or pass --overwrite")
         filesystem.mv(partial, target)
     finally:
         if filesystem.exists(partial):
             filesystem.rm_file(partial)
+
+
+def _same(filesystem: fsspec.AbstractFileSystem, *paths: str) -> bool:
+    """A rerun that writes what is already there loses nothing."""
+    digests = set()
+    for path in paths:
+        with filesystem.open(path, "rb") as file:
+            digests.add(hashlib.file_digest(file, "sha256").digest())
+    return len(digests) == 1
 
 
 def as_text(cell: str) -> str:

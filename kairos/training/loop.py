@@ -85,12 +85,13 @@ def train(
 
 
 def _give_up_if_failing(rows: list[Row], steps: int) -> None:
+    """Also at the very end, where weights that give no finite gradient must not become the model."""
     failed = 0
     for row in reversed(rows):
-        if row["loss"] is not None:
+        failed += row["skipped_last"]
+        if row["skipped_last"] < row["steps"]:
             break
-        failed += row["steps"]
-    if failed >= min(GIVE_UP_AFTER, steps):
+    if failed >= (min(2, steps) if rows[-1]["step"] == steps else GIVE_UP_AFTER):
         raise KairosError(
             f"the {failed} steps up to step {rows[-1]['step']:,} all had a non-finite gradient: "
             "start a new run with a lower learning_rate, or without bf16"

@@ -4,6 +4,7 @@ import json
 import struct
 import time
 from collections import Counter
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -51,6 +52,9 @@ class Meter:
         return {
             "steps": len(self._results),
             "skipped_steps": skipped,
+            "skipped_last": len(
+                list(takewhile(lambda result: bool(result.skipped), reversed(self._results)))
+            ),
             "seconds": seconds,
             "loss": mean(sums.loss),
             "gradient_norm": mean(sums.gradient_norm),
@@ -87,7 +91,7 @@ def _event(row: Row) -> Event:
     values = [
         Summary.Value(tag=name.replace("_", "/", name.startswith(("load_", "mix_"))), simple_value=value)
         for name, value in row.items()
-        if value is not None and name not in ("step", "steps", "time")
+        if value is not None and name not in ("step", "steps", "skipped_last", "time")
     ]
     return Event(wall_time=row["time"], step=row["step"], summary=Summary(value=values))
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from kairos.loss import sharpness_weights, window_loss
+from kairos.loss import window_loss
 from kairos.model import KairosModel
 from kairos.scaling import Scale
 from kairos.training.memory import windows_that_fit
@@ -40,20 +40,18 @@ class StepResult(NamedTuple):
 
 
 class Objective(nn.Module):
-    """What to minimise for some windows, then [loss, tokens, each expert's load] without gradient."""
+    """The summed loss of some windows, then [loss, tokens, each expert's load] without gradient."""
 
-    def __init__(self, model: KairosModel, settings: TrainSettings, static: bool) -> None:
+    def __init__(self, model: KairosModel, static: bool, bf16: bool) -> None:
         super().__init__()
-        self.model, self.static = model, static
-        self.bf16, self.sharpness_power = settings.precision == "bf16", settings.sharpness_power
+        self.model, self.static, self.bf16 = model, static, bf16
 
     def forward(self, history: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         scale = Scale.of(history)
         with torch.autocast(history.device.type, torch.bfloat16, enabled=self.bf16):
             quantiles, load, tokens = self.model(scale.standardise(history), target.shape[1], self.static)
-        losses = window_loss(quantiles, target, scale)
-        statistics = torch.cat([torch.stack([losses.detach().sum(), tokens.float()]), load])
-        return losses @ sharpness_weights(quantiles, self.sharpness_power), statistics
+        loss = window_loss(quantiles, target, scale).sum()
+        return loss, torch.cat([torch.stack([loss.detach(), tokens.float()]), load])
 
 
 class Trainer:
@@ -66,7 +64,7 @@ class Trainer:
             torch.set_float32_matmul_precision("highest" if settings.precision == "fp32" else "high")
         # Packing tokens needs their count on the host. A GPU does better with masks than with that wait.
         static = self.device.type == "cuda" or settings.compile
-        self.objective = Objective(model, settings, static)
+        self.objective = Objective(model, static, settings.precision == "bf16")
         self._parameters = list(model.parameters())
         self._parallel: nn.Module = self.objective
         if world_size() > 1:
@@ -112,7 +110,7 @@ class Trainer:
         sums = torch.zeros(2, device=self.device)
         for batch in batches:
             for history, target in self._passes(batch):
-                sums[0] += self.objective(history, target)[1][0]
+                sums[0] += self.objective(history, target)[0]
                 sums[1] += len(history)
         loss, windows = sum_over_ranks(sums).tolist()
         return loss / windows

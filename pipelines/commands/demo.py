@@ -46,6 +46,6 @@ def run(args: argparse.Namespace) -> None:
         print(f"{len(series):4} {kind:13}{figures}")
     overall = aggregate(results)
     print(
-        f"Relative to seasonal naive (lower is better): MASE {overall['MASE']:.3f}, CRPS {overall['CRPS']:.3f}"
+        f"Over seasonal naive's, so lower is better: MASE {overall['MASE']:.3f}, CRPS {overall['CRPS']:.3f}"
     )
     print(f"Look at {out / 'forecast.png'}, {out / 'report.html'} and {out / 'run' / 'curves.png'}")

@@ -6,8 +6,6 @@ from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeVar
 
-import fsspec
-
 from corpus.readers import ReadOptions, dataset_name, plan_source, read_series
 from pipelines import cluster
 from pipelines.errors import PipelineError
@@ -17,7 +15,7 @@ from pipelines.evaluation.runner import SavedResults, Task, run_tasks
 from pipelines.evaluation.scoring import Result
 from pipelines.models import BASELINE, ForecastSettings, Model, add_model_arguments, forecast_settings
 from pipelines.options import positive
-from pipelines.outputs import check_output, create, csv_bytes
+from pipelines.outputs import check_output, create, csv_bytes, some
 from pipelines.read_options import add_read_arguments, read_options
 from pipelines.terminal import say
 
@@ -79,8 +77,12 @@ def run(args: argparse.Namespace) -> None:
     if history:
         with create(history, args.overwrite) as file:
             points = args.horizon * (args.windows or backtest.WINDOWS)
-            backtest.save_history(read_series(args.backtest, **read_options(args)), points, file)
+            too_short = backtest.save_history(read_series(args.backtest, **read_options(args)), points, file)
         say(f"wrote {history}: each series without its last {points} points")
+        if too_short:
+            say(
+                f"warning: it lacks {len(too_short):,} series that are no longer than that: {some(too_short)}"
+            )
     print(report.text, end="")
 
 
@@ -98,14 +100,12 @@ def check_options(args: argparse.Namespace, kind: str) -> None:
     if args.out:
         check_output(args.out, (".csv",), overwrite=True, source=args.backtest or args.published)
     if args.save_history:
-        check_output(args.save_history, (".parquet",), args.overwrite, source=args.backtest)
+        check_output(args.save_history, (".parquet",), overwrite=True, source=args.backtest)
 
 
 def write_report(report: reports.Report, out: str, overwrite: bool) -> None:
-    content, (filesystem, path) = csv_bytes(report.table), fsspec.url_to_fs(out)
-    if not filesystem.exists(path) or filesystem.cat_file(path) != content:
-        with create(out, overwrite) as file:
-            file.write(content)
+    with create(out, overwrite) as file:
+        file.write(csv_bytes(report.table))
     with create(f"{out}.details/summary.txt", overwrite=True) as file:
         file.write(report.text.encode())
     say(f"wrote {out}")

@@ -119,12 +119,23 @@ def wins(rows: pd.DataFrame, model: int, other: int) -> int:
     return int((losses < others).sum())
 
 
-def save_history(series: Iterable[Series], points: int, file: BinaryIO) -> None:
-    """Parquet of the series without their last `points`: what a model may train on before the backtest."""
+def save_history(series: Iterable[Series], points: int, file: BinaryIO) -> list[str]:
+    """Parquet of the series without their last `points`: what a model may train on before the backtest.
+
+    Returns the ids of those that have nothing left.
+    """
+    too_short, written = list[str](), 0
     with pq.ParquetWriter(file, HISTORY) as writer:
-        for batch in batches((one for one in series if len(one.values) > points), 256):
+        for batch in batches(series, 256):
+            too_short += [one.item_id for one in batch if len(one.values) <= points]
             rows = [
                 (one.item_id, one.start and one.start.replace(tzinfo=None), one.freq, one.values[:-points])
                 for one in batch
+                if len(one.values) > points
             ]
-            writer.write_table(pa.table(list(zip(*rows, strict=True)), schema=HISTORY))
+            if rows:
+                writer.write_table(pa.table(list(zip(*rows, strict=True)), schema=HISTORY))
+            written += len(rows)
+    if not written:
+        raise PipelineError(f"no history to save: no series is longer than {points} points; lower --windows")
+    return too_short

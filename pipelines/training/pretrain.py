@@ -11,7 +11,6 @@ import torch
 from corpus import Corpus
 from corpus.build.lock import exclusive
 from corpus.folder import Folder, public
-from kairos.model_files import load_model
 from kairos.training.metrics_log import Row
 from pipelines import cluster
 from pipelines.errors import PipelineError
@@ -26,7 +25,7 @@ from pipelines.training.worker import Job, initial_model, work
 
 
 def make_job(corpus: Corpus, out: str, *layers: Tables, init: str | None = None) -> Job:
-    parent, parent_provenance = load_model(init) if init else (None, None)
+    parent, parent_provenance = run_folder.starting_point(init) if init else (None, None)
     manifest = corpus.manifest
     recipe = resolve_recipe(*layers, corpus_mixture=manifest.mixture, init=parent.config if parent else None)
     provenance: dict[str, Any] = {
@@ -47,15 +46,15 @@ def make_job(corpus: Corpus, out: str, *layers: Tables, init: str | None = None)
 def pretrain(corpus: Corpus, job: Job, compute: Compute, dry_run: bool = False) -> None:
     """All that can be refused is refused before Ray starts."""
     started, settings, stream = time.monotonic(), job.recipe.train, Stream(corpus, job.recipe)
+    cluster.lasting_output(job.run)
+    Stream(corpus, job.recipe, validation=True)  # refuses held-out datasets that cannot serve
     if run_folder.check_run(job):
         print(f"model  {job.run}/model  (already finished)")
         return
     if compute.device == "cuda" and (cluster.is_private() or not compute.ray):
         compute.local_device()
     parameters = sum(parameter.numel() for parameter in initial_model(job).parameters())
-    say(
-        f"plan   {parameters / 1e6:.2f}M parameters, {settings.steps:,} steps of {settings.batch_size:,} windows"
-    )
+    say(f"plan   {parameters / 1e6:.1f}M parameters, {settings.steps:,} steps of batch {settings.batch_size}")
     say(f"mix    {describe_mix(stream)}")
     if dry_run:
         device = Compute(device="cpu" if compute.device == "cpu" else "auto").local_device()
@@ -87,13 +86,11 @@ def _on_ray(job: Job, compute: Compute) -> Start:
     from pipelines.training.placement import place
     from pipelines.training.ray_train import train_on_ray
 
-    cluster.shared_output(job.run)
+    cluster.check_shared(job.run)
     cluster.check_shared(job.corpus)
     placement = place(compute, job.recipe.train.batch_size)
-    kind = "GPU" if placement.gpu else "CPU"
-    say(
-        f"ray    {placement.workers} {kind} worker{'s' * (placement.workers > 1)}; logs in {cluster.log_folder()}"
-    )
+    workers = f"{placement.workers} {'GPU' if placement.gpu else 'CPU'} worker{'s' * (placement.workers > 1)}"
+    say(f"ray    {workers}; logs in {cluster.log_folder()}")
     return partial(train_on_ray, job, placement)
 
 

@@ -3,7 +3,6 @@
 import pickle
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import ray
 import ray.train
@@ -14,7 +13,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from kairos.training.metrics_log import Row
 from pipelines import cluster
 from pipelines.errors import PipelineError
-from pipelines.terminal import cause
 from pipelines.training.placement import Placement
 from pipelines.training.ray_stream import ray_batches
 from pipelines.training.stream import Stream, open_unchanged
@@ -48,7 +46,7 @@ def train_on_ray(job: Job, placement: Placement, report: Callable[[Row | str], N
                             f"Ray's logs are in {cluster.log_folder()}"
                         )
                     if not first_start:
-                        report(f"a worker was lost; Ray Train has started {content} anew")
+                        report(f"the workers changed: Ray Train has started {content} anew")
                     first_start = False
                 else:
                     if isinstance(content, dict) and content["step"] % job.recipe.train.checkpoint_every == 0:
@@ -61,25 +59,19 @@ def train_on_ray(job: Job, placement: Placement, report: Callable[[Row | str], N
         ray.kill(supervisor)
 
 
-def _train_worker(job: Job, threads: int | None, supervisor: Any) -> None:
-    def post(kind: str, content: Any) -> None:
-        ray.get(supervisor.post.remote(kind, content))
-
-    context = ray.train.get_context()
+def _train_worker(job: Job, threads: int | None, report: Callable[[Row | str], None]) -> None:
+    context, here = ray.train.get_context(), ray.get_runtime_context().get_node_id()
     rank, ranks = context.get_world_rank(), context.get_world_size()
-    if rank == 0:
-        post("started", f"{ranks} worker{'s' * (ranks > 1)}")
-    try:
-        node = next(node for node in ray.nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
-        share = int(node["Resources"].get("CPU", 1)) // context.get_local_world_size()
-        torch.set_num_threads(threads or max(1, share))
-        corpus = open_unchanged(job.corpus, job.fingerprint)
-        stream = Stream(corpus, job.recipe)
-        batches_from = partial(ray_batches, stream, stream.slots(rank, ranks))
-        work(job, corpus, batches_from, get_device(), partial(post, "report"), rank, ranks)
-    except ValueError as error:  # bad data or settings, or a full disk: another try would end the same way
-        post("fatal", PipelineError(cause(error)))
-        raise
-    except Exception as error:
-        post("failed", cause(error))
-        raise
+    cpus = next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
+    torch.set_num_threads(threads or max(1, int(cpus) // context.get_local_world_size()))
+    corpus = open_unchanged(job.corpus, job.fingerprint)
+    stream = Stream(corpus, job.recipe)
+    work(
+        job,
+        corpus,
+        partial(ray_batches, stream, stream.slots(rank, ranks)),
+        get_device(),
+        report,
+        rank,
+        ranks,
+    )

@@ -25,6 +25,7 @@ NANO: Tables = {
         "validate_every": 500,
         "log_every": 25,
     },
+    "stream": {"shapes": [(192, 48), (384, 48), (576, 96), (1152, 48), (1152, 384), (2112, 96), (2112, 768)]},
 }
 FINE_TUNING: Tables = {
     "train": {"steps": 300, "batch_size": 64, "learning_rate": 3e-4, "validate_every": 100, "log_every": 25},
@@ -37,7 +38,7 @@ class StreamSettings(BaseModel):
 
     # Each step draws one (context, horizon), cut to what the model can take.
     shapes: tuple[tuple[PositiveInt, Annotated[int, Field(ge=2)]], ...] = Field(
-        ((128, 64), (256, 64), (512, 128), (1024, 64), (1024, 384), (2048, 128), (2048, 768)), min_length=1
+        ((128, 128), (256, 128), (512, 128), (1024, 384), (2048, 128), (4096, 768)), min_length=1
     )
     held_out: tuple[str, ...] = ()  # datasets for validation only; without any, every 32nd series
     windows_per_visit: int | None = Field(None, ge=1, le=64)

@@ -4,8 +4,12 @@ import json
 import os
 from typing import Any
 
-from kairos import storage
+from kairos import KairosConfig, KairosError, storage
+from kairos.model import KairosModel
+from kairos.model_files import load_model
+from kairos.training.checkpoints import latest_checkpoint
 from pipelines.errors import PipelineError
+from pipelines.terminal import say
 from pipelines.training.worker import Job
 
 FORMAT_VERSION = 1
@@ -50,6 +54,10 @@ def check_run(job: Job) -> bool:
             f"{job.run} holds another run ({'; '.join(changes[:3])}): repeat its command to continue it, "
             "or choose another --out, with --init to start from its weights"
         )
+    try:
+        load_model(job.run)
+    except KairosError:  # continuing from the last checkpoint writes it again
+        return False
     return CARD in storage.names_in(f"{job.run}/model")
 
 
@@ -58,4 +66,16 @@ def _brief(value: object) -> object:
 
 
 def record_run(job: Job) -> None:
-    storage.write_json(f"{job.run}/{RECORD}", {"format_version": FORMAT_VERSION, "identity": _identity(job)})
+    record = {"format_version": FORMAT_VERSION, "identity": _identity(job), "provenance": job.provenance}
+    storage.write_json(f"{job.run}/{RECORD}", record)
+
+
+def starting_point(source: str) -> tuple[KairosModel, dict[str, Any]]:
+    """What --init names: any model, or the last checkpoint of a run that has not finished."""
+    names = [] if source.startswith("hf://") else storage.names_in(source)
+    if RECORD not in names or "model" in names or not (checkpoint := latest_checkpoint(source, say)):
+        return load_model(source)
+    provenance = json.loads(storage.read_bytes(f"{source}/{RECORD}"))["provenance"]
+    model = KairosModel(KairosConfig(**provenance["recipe"]["model"]))
+    model.load_state_dict({name: checkpoint.tensors[f"model/{name}"] for name in model.state_dict()})
+    return model, provenance | {"step": checkpoint.step}

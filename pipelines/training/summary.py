@@ -51,13 +51,22 @@ def _curves(rows: list[Row]) -> bytes:
     return picture.getvalue()
 
 
+def _leak_status(provenance: dict[str, Any]) -> str:
+    """Weights that came from an unchecked corpus stay unchecked."""
+    if provenance.get("leak_check", {}).get("status") != "checked":
+        return "unchecked"
+    if provenance["init"] is not None:
+        return _leak_status(provenance["init"])
+    return "checked, for the data that every `leak_check` below names"
+
+
 def _card(provenance: dict[str, Any], rows: list[Row]) -> str:
     train = provenance["recipe"]["train"]
     validated = [(row["validation_loss"], row["step"]) for row in rows if row["validation_loss"] is not None]
     validation = "none: the corpus has no series to spare"
     if validated:
         validation = "{:.4f} at the end; best {:.4f} at step {:,}".format(validated[-1][0], *min(validated))
-    leaks = provenance["leak_check"]["status"]
+    leaks = _leak_status(provenance)
     start = "from scratch" if provenance["init"] is None else "from the weights described under `init`"
     # Indented, it is a code block that no dataset's name can end.
     details = "\n".join(f"    {line}" for line in json.dumps(provenance, indent=2, default=str).splitlines())
@@ -68,7 +77,7 @@ pipeline_tag: time-series-forecasting
 
 # Kairos forecaster
 
-Gives nine quantiles, 0.1 to 0.9, for a univariate series: `kairos forecast MODEL FILE --horizon H --out OUT.csv`.
+Forecasts nine quantiles, 0.1 to 0.9: `kairos forecast MODEL FILE --horizon H --out OUT.csv`.
 
 | | |
 |---|---|
@@ -77,7 +86,7 @@ Gives nine quantiles, 0.1 to 0.9, for a univariate series: `kairos forecast MODE
 | Skipped steps | {sum(row["skipped_steps"] for row in rows):,} |
 | Validation loss | {validation} |
 | Corpus fingerprint | `{provenance["corpus_fingerprint"]}` |
-| Leak status | {leaks}{" against the data named under `leak_check`" if leaks == "checked" else ""} |
+| Leak status | {leaks} |
 
 ## Recipe and data
 

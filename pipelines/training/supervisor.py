@@ -61,4 +61,19 @@ class Supervisor:
 
 
 def _call(pickled_work: Any, supervisor: Any) -> None:
-    pickle.loads(ray.get(pickled_work))(supervisor)
+    """Messages come first, so that a worker that cannot even import its work is counted and explained."""
+
+    def post(kind: str, content: Any) -> None:
+        ray.get(supervisor.post.remote(kind, content))
+
+    context = ray.train.get_context()
+    if context.get_world_rank() == 0:
+        post("started", context.get_world_size())
+    try:
+        pickle.loads(ray.get(pickled_work))(partial(post, "report"))
+    except ValueError as error:  # bad data or settings, or a full disk: another try would end the same way
+        post("fatal", PipelineError(cause(error)))
+        raise
+    except Exception as error:
+        post("failed", cause(error))
+        raise

@@ -22,12 +22,12 @@ def write(path, series):
 
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
-    """Tiers are pinned, so that shares can be worked out by hand: 40,000 and 360,000 points."""
+    """Tiers are pinned, so that shares can be worked out by hand: 40,000 points, and 90,000 once capped."""
     folder, random = tmp_path_factory.mktemp("sampler"), np.random.default_rng(0)
     small = write(folder / "small.parquet", [random.normal(size=400) for _ in range(100)])
-    large = write(folder / "large.parquet", [random.normal(size=n) for n in (10_000, 50_000, 300_000)])
+    large = write(folder / "large.parquet", [random.normal(size=n) for n in (10_000, 14_464, 300_000)])
     tiers, synthetic = {"pinned": {"small": 1, "large": 4}}, {"series": 40, "length": 600}
-    mixture = {"dataset_cap": 1, "series_cap": 10**6, "tier_weights": [1, 1, 1, 0.5, 1]}
+    mixture = {"dataset_cap": 1, "tier_weights": [1, 1, 1, 0.5, 1]}
     recipe = {"datasets": [small, large], "synthetic": synthetic, "tiers": tiers, "mixture": mixture}
     return build(folder / "corpus", recipe)
 
@@ -41,17 +41,17 @@ def drawn(sampler, rounds):
 
 
 def test_shares_are_tempered_by_size_and_weighted_by_tier_and_empty_tiers_get_none(corpus):
-    small, large = 200 * 1, 600 * 0.5
+    small, large = 200 * 1, 300 * 0.5
     expected = [0.8 * small / (small + large), 0, 0, 0.8 * large / (small + large), 0, 0.2]
     assert list(mixture_of(corpus.manifest).strata().values()) == pytest.approx(expected)
 
 
 def test_a_cap_limits_a_dataset_and_a_long_series(corpus):
     flat = {"tier_weights": [1] * 5, "synthetic_share": 0, "dataset_power": 1}
-    capped = mixture_of(corpus.manifest, MixtureSettings(**flat, dataset_cap=0.2, series_cap=10**6))
-    assert capped.strata()["tier_4"] == pytest.approx(80_000 / 120_000)
-    short = mixture_of(corpus.manifest, MixtureSettings(**flat, dataset_cap=1, series_cap=400))
-    assert short.strata()["tier_4"] == pytest.approx(3 / 103)
+    capped = mixture_of(corpus.manifest, MixtureSettings(**flat, dataset_cap=0.5))
+    assert capped.strata()["tier_4"] == pytest.approx(65_000 / 105_000)
+    short = mixture_of(corpus.manifest, MixtureSettings(**flat, dataset_cap=1))
+    assert short.strata()["tier_4"] == pytest.approx(90_000 / 130_000)
 
 
 def test_100000_draws_match_the_declared_mix_down_to_the_series(corpus):
@@ -61,8 +61,8 @@ def test_100000_draws_match_the_declared_mix_down_to_the_series(corpus):
     assert sum(n for (name, _), n in counts.items() if name == "synthetic") / total == pytest.approx(
         0.2, abs=2e-3
     )
-    large = [counts["large", start] / total for start in (0, 10_000, 60_000)]
-    assert large == pytest.approx(0.48 * np.array([1, 5, 30]) / 36, abs=0.01)
+    large = [counts["large", start] / total for start in (0, 10_000, 24_464)]
+    assert large == pytest.approx(0.8 * 150 / 350 * np.array([10_000, 14_464, 65_536]) / 90_000, abs=0.01)
 
 
 @pytest.mark.parametrize("size", [1, 7, 64])

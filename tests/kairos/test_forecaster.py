@@ -104,6 +104,13 @@ def test_bad_arguments_are_named(forecaster, histories, horizon, message):
         forecaster.predict(histories, horizon)
 
 
+def test_diverged_weights_give_an_error_not_nan():
+    model = tiny_model()
+    model.forecast_tokens.data[:] = np.nan
+    with pytest.raises(KairosError, match="not finite"):
+        Forecaster(model).predict([wave(50)], 3)
+
+
 def test_a_saved_model_forecasts_the_same_and_is_not_overwritten(forecaster, tmp_path):
     forecaster.save(tmp_path)
     loaded = Forecaster.load(tmp_path, device="cpu")

@@ -153,9 +153,11 @@ def test_a_non_finite_gradient_changes_nothing(optimizer):
     torch.testing.assert_close(trainer.state(), before, atol=0, rtol=0)
 
 
-def test_a_run_that_keeps_failing_gives_up(tmp_path):
-    with pytest.raises(KairosError, match=r"50 steps up to step 5\d all had a non-finite"):
-        run(tmp_path, steps=200, learning_rate=1e30, checkpoint_every=99, validate_every=99)
+@pytest.mark.parametrize(("steps", "stop"), [(200, 80), (30, 30)])
+def test_a_run_that_keeps_failing_gives_up_and_leaves_no_model(tmp_path, steps, stop):
+    with pytest.raises(KairosError, match=f"steps up to step {stop} all had a non-finite"):
+        run(tmp_path, steps=steps, learning_rate=1e30, checkpoint_every=99, validate_every=99, log_every=40)
+    assert not (tmp_path / "model").exists()
 
 
 def test_the_static_step_never_reads_a_value_on_the_host():

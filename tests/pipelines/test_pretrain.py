@@ -103,6 +103,28 @@ def test_changed_settings_or_corpus_are_refused_and_init_starts_from_the_weights
     assert tuned.provenance["init"] == parent.provenance
 
 
+def test_a_lost_model_is_written_again_and_init_takes_an_unfinished_runs_checkpoint(pretrain, tmp_path):
+    pretrain()
+    digest = Forecaster.load(tmp_path / "run").digest
+    shutil.rmtree(tmp_path / "run/model")
+    sources = {
+        "datasets": [write_table(tmp_path / "one.csv", 1)],
+        "exclude": [write_table(tmp_path / "x.csv", 1, 5)],
+    }
+    checked = build(tmp_path / "checked", sources).path
+    assert pretrain("--init", tmp_path / "run", "--steps", 1, corpus=checked, out=tmp_path / "tuned")[0] == 0
+    assert Forecaster.load(tmp_path / "tuned").provenance["init"]["step"] == 20
+    assert "| Leak status | unchecked |" in (tmp_path / "tuned/model/README.md").read_text()
+    assert pretrain()[0] == 0
+    assert Forecaster.load(tmp_path / "run").digest == digest
+
+
+def test_an_output_in_a_jobs_temporary_copy_is_refused_even_without_ray(pretrain, tmp_path):
+    status, output = pretrain(out=tmp_path / "runtime_resources/working_dir_files/run")
+    assert status == 1
+    assert "temporary copy" in output
+
+
 def test_a_corpus_of_only_synthetic_series_trains(pretrain, tmp_path):
     synthetic = build(tmp_path / "made", {"synthetic": {"series": 3, "length": 300}}).path
     status, output = pretrain(corpus=synthetic)

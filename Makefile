@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo test lint
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.12")'
+	@echo "Installing into .venv (a few minutes; the log is .venv/install.log)"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --constraint requirements.lock --editable '.[dev]' >.venv/install.log 2>&1 \
+		|| { tail -n 20 .venv/install.log; exit 1; }
+	@touch $@
+
+demo: setup
+	@$(BIN)/kairos demo
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

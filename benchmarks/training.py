@@ -1,0 +1,80 @@
+"""Real runs on a private Ray instance: two workers beside one, and start-up on a very large corpus.
+
+python -m benchmarks.training CORPUS [--large LARGE]      # LARGE from benchmarks.large_corpus
+"""
+
+import argparse
+import tempfile
+import time
+from contextlib import suppress
+
+import psutil
+
+from corpus import Corpus
+from kairos.training.metrics_log import Row
+from pipelines import cluster
+from pipelines.training.compute import Compute
+from pipelines.training.pretrain import make_job
+
+WARM_UP, TIMED = 56, 168  # steps
+
+
+class Enough(Exception):
+    pass
+
+
+def observe(path: str, workers: int, steps: int, log_every: int) -> tuple[list[Row], float, dict[str, int]]:
+    """The first steps of a 300,000-step nano run: metrics, when the workers started, and peak memory."""
+    from pipelines.training.placement import place
+    from pipelines.training.ray_train import train_on_ray
+
+    rows: list[Row] = []
+    started, memory = time.time(), dict[str, int]()
+
+    def report(row: Row | str) -> None:
+        nonlocal started
+        assert isinstance(row, dict), row
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                kind = (
+                    "Train worker" if "RayTrainWorker" in " ".join(process.cmdline()) else "other Ray process"
+                )
+                memory[kind] = max(memory.get(kind, 0), process.memory_info().rss)
+                started = process.create_time() if kind == "Train worker" else started
+        rows.append(row)
+        if row["step"] >= steps:
+            raise Enough
+
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as run, suppress(Enough):
+        job = make_job(Corpus.open(path), run, {"train": {"steps": 300_000, "log_every": log_every}})
+        train_on_ray(
+            job, place(Compute(workers, device="cpu", threads=1), job.recipe.train.batch_size), report
+        )
+    return rows, started, memory
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus")
+    parser.add_argument("--large")
+    args = parser.parse_args()
+    with cluster.connect():
+        rates = []
+        for workers in (1, 2):
+            rows = [r for r in observe(args.corpus, workers, WARM_UP + TIMED, 28)[0] if r["step"] > WARM_UP]
+            seconds = sum(row["seconds"] for row in rows)
+            rates.append(sum(row["windows_per_second"] * row["seconds"] for row in rows) / seconds)
+            waiting = sum(row["data_wait_share"] * row["seconds"] for row in rows) / seconds
+            print(
+                f"{workers} one-thread worker(s): {rates[-1]:.0f} windows/s, {waiting:.1%} waiting",
+                flush=True,
+            )
+        print(f"two workers are {rates[1] / rates[0]:.2f}x one")
+        if args.large:
+            rows, started, memory = observe(args.large, 2, 70, 1)
+            print(f"large corpus: first step done {rows[0]['time'] - started:.1f} s after the workers' start")
+            print("; ".join(f"largest {kind} {size / 1e9:.2f} GB" for kind, size in memory.items()))
+
+
+if __name__ == "__main__":
+    main()
