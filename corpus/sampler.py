@@ -110,7 +110,7 @@ class Sampler:
         step = random.permutation(self.steps_per_round).reshape(groups, windows).repeat(len(slots), axis=0)
 
         part = self.mixture.part[cell]
-        places = np.empty((3, len(cell), windows), np.int64)
+        start, stop, origin = places = np.empty((3, len(cell), windows), np.int64)
         catalogs = self._catalogs_of(np.unique(part).tolist())
         for one in np.unique(cell):
             rows = cell == one
@@ -118,7 +118,7 @@ class Sampler:
                 catalogs[self.mixture.part[one]], self.mixture.tier[one], uniform[rows]
             )
         slot = np.tile(np.arange(len(slots)), groups)
-        return Visits(part, self.mixture.stratum[cell], slot, step, *places, key.reshape(len(cell), -1))
+        return Visits(part, self.mixture.stratum[cell], slot, step, start, stop, origin, key.reshape(len(cell), -1))
 
     def _place(self, catalog: np.ndarray, tier: int, uniform: np.ndarray) -> tuple[np.ndarray, ...]:
         """Start, stop and origin of each window of each visit to one cell."""

@@ -37,6 +37,6 @@ def read_windows(
         for row, (start, stop, step, mean, reverse, first) in zip(rows, visit, strict=True):
             values = stretch[start:stop:step]
             if mean and step > 1:
-                values = sum(stretch[start + k : stop : step] / np.float64(step) for k in range(step))
+                values = stretch[start:stop].reshape(-1, step) @ np.full(step, 1 / step)
             row[first : first + len(values)] = values[::-1] if reverse else values
     return windows

@@ -156,7 +156,7 @@ def _as_arrays(histories: Iterable[ArrayLike]) -> list[np.ndarray]:
     for row, history in enumerate(histories):
         try:
             if isinstance(history, np.ma.MaskedArray):
-                history = history.astype(np.float64).filled(np.nan)
+                history = np.ma.filled(history.astype(np.float64), np.nan)
             array = np.asarray(history)
             arrays.append(array if array.dtype.kind == "f" else np.asarray(history, np.float64))
         except (TypeError, ValueError) as error:
