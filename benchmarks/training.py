@@ -16,14 +16,16 @@ from pipelines import cluster
 from pipelines.training.compute import Compute
 from pipelines.training.pretrain import make_job
 
-WARM_UP, TIMED = 56, 168  # steps
+WARM_UP, TIMED = 28, 84  # steps
 
 
 class Enough(Exception):
     pass
 
 
-def observe(path: str, workers: int, steps: int, log_every: int) -> tuple[list[Row], float, dict[str, int]]:
+def observe(
+    path: str, workers: int, batch_size: int, steps: int, log_every: int
+) -> tuple[list[Row], float, dict[str, int]]:
     """The first steps of a 300,000-step nano run: metrics, when the workers started, and peak memory."""
     from pipelines.training.placement import place
     from pipelines.training.ray_train import train_on_ray
@@ -46,7 +48,11 @@ def observe(path: str, workers: int, steps: int, log_every: int) -> tuple[list[R
             raise Enough
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as run, suppress(Enough):
-        job = make_job(Corpus.open(path), run, {"train": {"steps": 300_000, "log_every": log_every}})
+        job = make_job(
+            Corpus.open(path),
+            run,
+            {"train": {"steps": 300_000, "batch_size": batch_size, "log_every": log_every}},
+        )
         train_on_ray(
             job, place(Compute(workers, device="cpu", threads=1), job.recipe.train.batch_size), report
         )
@@ -60,18 +66,19 @@ def main() -> None:
     args = parser.parse_args()
     with cluster.connect():
         rates = []
-        for workers in (1, 2):
-            rows = [r for r in observe(args.corpus, workers, WARM_UP + TIMED, 28)[0] if r["step"] > WARM_UP]
+        for workers, batch in ((1, 128), (2, 256), (2, 128)):
+            rows = [
+                r for r in observe(args.corpus, workers, batch, WARM_UP + TIMED, 28)[0] if r["step"] > WARM_UP
+            ]
             seconds = sum(row["seconds"] for row in rows)
-            rates.append(sum(row["windows_per_second"] * row["seconds"] for row in rows) / seconds)
+            rates.append(batch * TIMED / seconds)
             waiting = sum(row["data_wait_share"] * row["seconds"] for row in rows) / seconds
             print(
-                f"{workers} one-thread worker(s): {rates[-1]:.0f} windows/s, {waiting:.1%} waiting",
-                flush=True,
+                f"{workers} one-thread worker(s), batch {batch}: {rates[-1]:.0f} windows/s, "
+                f"{rates[-1] / rates[0]:.2f}x one; {waiting:.1%} of the time waiting for data"
             )
-        print(f"two workers are {rates[1] / rates[0]:.2f}x one")
         if args.large:
-            rows, started, memory = observe(args.large, 2, 70, 1)
+            rows, started, memory = observe(args.large, 2, 128, 40, 1)
             print(f"large corpus: first step done {rows[0]['time'] - started:.1f} s after the workers' start")
             print("; ".join(f"largest {kind} {size / 1e9:.2f} GB" for kind, size in memory.items()))
 

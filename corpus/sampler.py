@@ -102,8 +102,10 @@ class Sampler:
         purpose = VALIDATION if self.validation else TRAINING
         random = np.random.default_rng([self.seed, purpose, round_number])
         groups, size, windows = self._groups, self.batch_size, self.windows_per_visit
-        teeth = (random.random((groups, 1)) + np.arange(size)) / size
-        found = np.searchsorted(self._edges[:-1], random.permuted(teeth, axis=1), side="right")
+        # In golden-ratio order, every run of slots spans the whole mix, so ranks get equal work.
+        order = np.argsort(np.argsort(np.arange(size) * 0.6180339887498949 % 1))
+        teeth = (random.random((groups, 1)) + order) / size
+        found = np.searchsorted(self._edges[:-1], teeth, side="right")
         cell = self._cells[found[:, slots]].ravel()
         uniform = random.random((groups, size, 1 + windows))[:, slots].reshape(len(cell), -1)
         key = random.integers(2**64, size=(groups, size, windows), dtype=np.uint64)[:, slots]
@@ -118,7 +120,9 @@ class Sampler:
                 catalogs[self.mixture.part[one]], self.mixture.tier[one], uniform[rows]
             )
         slot = np.tile(np.arange(len(slots)), groups)
-        return Visits(part, self.mixture.stratum[cell], slot, step, start, stop, origin, key.reshape(len(cell), -1))
+        return Visits(
+            part, self.mixture.stratum[cell], slot, step, start, stop, origin, key.reshape(len(cell), -1)
+        )
 
     def _place(self, catalog: np.ndarray, tier: int, uniform: np.ndarray) -> tuple[np.ndarray, ...]:
         """Start, stop and origin of each window of each visit to one cell."""

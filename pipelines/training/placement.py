@@ -8,8 +8,7 @@ import ray
 from pipelines.errors import PipelineError
 from pipelines.training.compute import Compute
 
-# Workers reserve half a CPU each, and one more half stays free: Ray Data starves silently without it.
-WORKER_CPUS = 0.5
+WORKER_CPUS = 0.5  # reserved from Ray, so that a small machine can still try more workers than it has cores
 DEFAULT_CPU_WORKERS = 4
 WAIT_FOR_RESOURCES = 30  # seconds; a killed run's workers take a moment to go
 
@@ -33,7 +32,7 @@ def place(compute: Compute, batch_size: int) -> Placement:
     if workers > batch_size:
         raise PipelineError(f"{workers} workers cannot share a batch of {batch_size}: raise --batch-size")
 
-    needs = {"CPU": (fewest + 1) * WORKER_CPUS, "GPU": fewest * gpu}
+    needs = {"CPU": fewest * WORKER_CPUS, "GPU": fewest * gpu}
     deadline = time.monotonic() + WAIT_FOR_RESOURCES
     for name, need in needs.items():
         if need > total.get(name, 0):

@@ -1,59 +1,100 @@
 """One rank's batches as a Ray Data pipeline: a task per round, in order, from any step."""
 
 import pickle
+import threading
+import time
 from collections.abc import Iterator
-from functools import lru_cache
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import pyarrow as pa
 import ray.data
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from pipelines.cluster import quiet_datasets
 from pipelines.training.recipe import Recipe
 from pipelines.training.stream import Stream, Windows, open_unchanged
 
-ROUNDS_PER_DATASET = 256  # Ray Data is slow to start on a long range, so short ones are chained
-TASK_CPUS = 0.25
-CONCURRENT_TASKS = 2
+ROUNDS_PER_DATASET = 512  # Ray Data is slow to start on a long range, so short ones are chained
+READ_AHEAD_BYTES = 256 * 2**20
+
+_round_wanted = threading.Event()
+
+
+class OnDemand(ExecutionCallback):
+    """Rests Ray Data's scheduler, a thread of the training process, until a round is wanted.
+
+    Once it is ahead of its consumer it loops without a pause, and every torch operation then has to
+    wait for the interpreter's lock: a step takes several times as long.
+    """
+
+    def on_execution_step(self, executor: object) -> None:
+        time.sleep(0.01)
+        _round_wanted.wait(timeout=5)
+
+
+class Reader:
+    """Lives as long as its pipeline, and so keeps the manifest and the catalogs that it has read."""
+
+    def __init__(self, corpus: str, fingerprint: str, recipe: Recipe, slots: range) -> None:
+        self.source, self.recipe, self.slots = (corpus, fingerprint), recipe, slots
+        self.stream: Stream | None = None
+
+    def __call__(self, block: pa.Table) -> pa.Table:
+        steps: list[Windows | ValueError] = []
+        try:
+            self.stream = self.stream or Stream(open_unchanged(*self.source), self.recipe)
+            for number in block["item"].to_pylist():
+                steps += self.stream.round(number, self.slots)
+        except ValueError as error:  # damage is for the user to read, not for Ray to retry
+            steps.append(error)
+        return pa.table({"step": pa.array([pickle.dumps(step, 5) for step in steps], pa.large_binary())})
 
 
 def ray_batches(stream: Stream, slots: range, step: int) -> Iterator[Windows]:
-    quiet_datasets()
-    ray.data.DataContext.get_current().execution_options.preserve_order = True
     first, skip = divmod(step, stream.steps_per_round)
-    last = -(-stream.recipe.train.steps // stream.steps_per_round)
-    for start in range(first, last, ROUNDS_PER_DATASET):
-        # Not `range`, whose read tasks each want a whole CPU, which the workers may not leave.
-        numbers = list(range(start, min(start + ROUNDS_PER_DATASET, last)))
-        rounds = ray.data.from_items(numbers, override_num_blocks=len(numbers)).map_batches(
-            _read_rounds,
-            fn_args=[stream.corpus.path, stream.corpus.fingerprint, stream.recipe, slots],
-            batch_size=None,
-            batch_format="pyarrow",
-            num_cpus=TASK_CPUS,
-            compute=ray.data.TaskPoolStrategy(size=CONCURRENT_TASKS),
-        )
-        for block in rounds.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=1):
+    return islice(_steps(_blocks(stream, slots, first)), skip, None)
+
+
+def _steps(blocks: Iterator[pa.Table]) -> Iterator[Windows]:
+    """The next block is fetched while this one is trained on."""
+
+    def fetch() -> pa.Table | None:
+        _round_wanted.set()
+        block = next(blocks, None)
+        _round_wanted.clear()
+        return block
+
+    with ThreadPoolExecutor(1) as pool:
+        ahead = pool.submit(fetch)
+        while (block := ahead.result()) is not None:
+            ahead = pool.submit(fetch)
             for cell in block["step"]:
                 windows = pickle.loads(cell.as_buffer())
                 if isinstance(windows, Exception):
                     raise windows
-                if skip:
-                    skip -= 1
-                else:
-                    yield windows
+                yield windows
 
 
-@lru_cache(maxsize=1)
-def _stream(corpus: str, fingerprint: str, recipe: Recipe) -> Stream:
-    """A task's process keeps the manifest, and the catalogs that it has read, for its next task."""
-    return Stream(open_unchanged(corpus, fingerprint), recipe)
-
-
-def _read_rounds(block: pa.Table, corpus: str, fingerprint: str, recipe: Recipe, slots: range) -> pa.Table:
-    steps: list[Windows | ValueError] = []
-    try:
-        for number in block["item"].to_pylist():
-            steps += _stream(corpus, fingerprint, recipe).round(number, slots)
-    except ValueError as error:  # damage is for the user to read, not for Ray to retry
-        steps.append(error)
-    return pa.table({"step": pa.array([pickle.dumps(step, 5) for step in steps], pa.large_binary())})
+def _blocks(stream: Stream, slots: range, first: int) -> Iterator[pa.Table]:
+    quiet_datasets()
+    context = ray.data.DataContext.get_current()
+    context.custom_execution_callback_classes = [OnDemand]
+    context.execution_options = ray.data.ExecutionOptions(
+        resource_limits=ray.data.ExecutionResources.for_limits(object_store_memory=READ_AHEAD_BYTES),
+        preserve_order=True,
+    )
+    last = -(-stream.recipe.train.steps // stream.steps_per_round)
+    for start in range(first, last, ROUNDS_PER_DATASET):
+        # Nothing here reserves a CPU, so workers that hold them all cannot starve their own data.
+        numbers = list(range(start, min(start + ROUNDS_PER_DATASET, last)))
+        rounds = ray.data.from_items(numbers, override_num_blocks=len(numbers)).map_batches(
+            Reader,
+            fn_constructor_args=[stream.corpus.path, stream.corpus.fingerprint, stream.recipe, slots],
+            batch_size=None,
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(size=1),
+            num_cpus=0,
+            label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
+        )
+        yield from rounds.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)

@@ -28,6 +28,7 @@ def train_on_ray(job: Job, placement: Placement, report: Callable[[Row | str], N
     supervisor = (
         ray.remote(Supervisor).options(num_cpus=0, max_concurrency=4, scheduling_strategy=here).remote()
     )
+    reservation = None
     try:
         pickled_work = pickle.dumps(partial(_train_worker, job, placement.threads))
         fitting = supervisor.fit.remote(pickled_work, placement, cluster.is_private())
@@ -37,7 +38,9 @@ def train_on_ray(job: Job, placement: Placement, report: Callable[[Row | str], N
             for kind, content in ray.get(supervisor.collect.remote(0 if finished else 1)):
                 if kind == "fatal":
                     raise content
-                if kind == "failed":
+                if kind == "reserved":
+                    reservation = content
+                elif kind == "failed":
                     last_failure = content
                 elif kind == "started":
                     if (starts := starts + 1) > FRUITLESS_STARTS:
@@ -57,6 +60,8 @@ def train_on_ray(job: Job, placement: Placement, report: Callable[[Row | str], N
                 return
     finally:
         ray.kill(supervisor)
+        if reservation:  # it would outlive the controller
+            ray.util.remove_placement_group(reservation)
 
 
 def _train_worker(job: Job, threads: int | None, report: Callable[[Row | str], None]) -> None:

@@ -14,7 +14,7 @@ Tables = dict[str, dict[str, Any]]
 
 NANO: Tables = {
     "train": {
-        "steps": 4000,
+        "steps": 3000,
         "batch_size": 128,
         "optimizer": "muon",
         "learning_rate": 4e-3,

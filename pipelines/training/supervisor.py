@@ -68,6 +68,7 @@ def _call(pickled_work: Any, supervisor: Any) -> None:
 
     context = ray.train.get_context()
     if context.get_world_rank() == 0:
+        post("reserved", ray.util.get_current_placement_group())
         post("started", context.get_world_size())
     try:
         pickle.loads(ray.get(pickled_work))(partial(post, "report"))

@@ -70,7 +70,7 @@ def test_a_private_run_survives_a_worker_a_driver_and_ctrl_c_and_stays_on_loopba
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--workers", "9999", "--batch-size", "9999"], "needs 5000 CPUs"),
+        (["--workers", "9999", "--batch-size", "9999"], "needs 4999.5 CPUs"),
         (["--workers", "3", "--batch-size", "2"], "batch of 2"),
     ],
 )
