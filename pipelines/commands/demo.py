@@ -12,7 +12,7 @@ from pipelines.evaluation.scoring import Result, aggregate, score_last_points
 from pipelines.options import positive
 from pipelines.terminal import say
 
-STEPS, BATCH_SIZE = 1000, 128
+STEPS, BATCH_SIZE = 700, 128
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
