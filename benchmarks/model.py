@@ -79,7 +79,8 @@ def main() -> None:
     if args.bolt:
         from chronos import BaseChronosPipeline
 
-        bolt = BaseChronosPipeline.from_pretrained("amazon/chronos-bolt-tiny", device_map=args.device)
+        bolt = BaseChronosPipeline.from_pretrained("amazon/chronos-bolt-tiny", use_kernels=False)
+        bolt.model.to(args.device)
         work["bolt"] = partial(bolt.predict, tensor, 64)
     turns = [{name: seconds(one, args.device) for name, one in work.items()} for _ in range(1 + args.repeats)]
     median = {name: statistics.median(turn[name] for turn in turns[1:]) for name in work}

@@ -56,7 +56,11 @@ def connect() -> Iterator[None]:
 
     warnings.filterwarnings("ignore", module=r"ray(\.|$)")
     _log_to(logging.NullHandler())
-    with tempfile.TemporaryDirectory() as home:
+    # Ray prints its nodes' warnings to standard output whatever the logging settings.
+    to_log = patch(
+        "ray._private.worker.print_to_stdstream", lambda data, **_: logging.getLogger("ray").warning(data)
+    )
+    with tempfile.TemporaryDirectory() as home, to_log:
         try:
             if is_private():
                 _start_private(Path(home))

@@ -72,6 +72,15 @@ def test_one_two_and_three_workers_reach_nearly_the_same_weights(corpus, tmp_pat
         torch.testing.assert_close(other.state_dict(), one.state_dict(), atol=2e-4, rtol=0)
 
 
+def test_a_run_continues_on_another_number_of_workers(corpus, tmp_path):
+    recipe, run = write_recipe(tmp_path, 14), tmp_path / "run"
+    unbroken = train_without_ray(corpus, run, recipe, 2).model
+    (run / "checkpoints/step-00000014.safetensors").unlink()
+    continued = train_without_ray(corpus, run, recipe, 3).model
+    torch.testing.assert_close(continued.state_dict(), unbroken.state_dict(), atol=2e-4, rtol=0)
+    assert not torch.equal(continued.head.skip.weight, unbroken.head.skip.weight)
+
+
 def test_a_run_ends_with_a_model_its_card_and_curves_and_is_not_redone(pretrain, corpus, tmp_path):
     assert pretrain()[0] == 0
     card = (tmp_path / "run/model/README.md").read_text()
