@@ -90,7 +90,9 @@ def _on_ray(job: Job, compute: Compute) -> Start:
     cluster.check_shared(job.corpus)
     placement = place(compute, job.recipe.train.batch_size)
     workers = f"{placement.workers} {'GPU' if placement.gpu else 'CPU'} worker{'s' * (placement.workers > 1)}"
-    say(f"ray    {workers}; logs in {cluster.log_folder()}")
+    say(
+        f"ray    {'up to ' * (placement.min_workers < placement.workers)}{workers}; logs in {cluster.log_folder()}"
+    )
     return partial(train_on_ray, job, placement)
 
 
