@@ -90,9 +90,8 @@ def _on_ray(job: Job, compute: Compute) -> Start:
     cluster.check_shared(job.corpus)
     placement = place(compute, job.recipe.train.batch_size)
     workers = f"{placement.workers} {'GPU' if placement.gpu else 'CPU'} worker{'s' * (placement.workers > 1)}"
-    say(
-        f"ray    {'up to ' * (placement.min_workers < placement.workers)}{workers}; logs in {cluster.log_folder()}"
-    )
+    limit = "up to " if placement.min_workers < placement.workers else ""
+    say(f"ray    {limit}{workers}; logs in {cluster.log_folder()}")
     return partial(train_on_ray, job, placement)
 
 
