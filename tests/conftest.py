@@ -1,9 +1,12 @@
 import logging
+import os
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny tensors gain nothing from threads, and suffer under load
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -80,8 +80,10 @@ def cluster(bucket):
                 nodes.kill(node)
 
 
+@contextmanager
 def outage(s3_server, seconds):
     s3_server.failures = 10**6
+    yield
     time.sleep(seconds)
     refused, s3_server.failures = 10**6 - s3_server.failures, 0
     assert refused
@@ -89,13 +91,13 @@ def outage(s3_server, seconds):
 
 def test_a_build_and_a_run_on_s3_survive_dead_nodes_and_outages_exactly(cluster, bucket, s3_server, tmp_path):
     sources = [training.write_table(tmp_path / f"meters_{n}.csv", 33, n) for n in range(8)]
-    corpus, run, recipe = f"{bucket}/corpus", f"{bucket}/run", training.write_recipe(tmp_path, 150)
+    corpus, run, recipe = f"{bucket}/corpus", f"{bucket}/run", training.write_recipe(tmp_path, 250)
 
     command = training.start("build", *sources, "--out", corpus, environment=cluster.environment)
     try:
         training.wait_until(lambda: Folder(corpus).names("parts"), command)
-        cluster.kill(cluster.nodes[-1])
-        outage(s3_server, 4)
+        with outage(s3_server, 5):
+            cluster.kill(cluster.nodes[-1])
         output = command.communicate(timeout=300)[0]
         assert command.returncode == 0, output
         local = build(tmp_path / "corpus", {"datasets": sources})
@@ -104,7 +106,8 @@ def test_a_build_and_a_run_on_s3_survive_dead_nodes_and_outages_exactly(cluster,
         options = ("--out", run, "--recipe", recipe, "--workers", 2)
         command = training.start("pretrain", corpus, *options, environment=cluster.environment)
         training.wait_for_new_checkpoint(run, command)
-        outage(s3_server, 6)
+        with outage(s3_server, 6):
+            assert command.poll() is None
         cluster.kill(next(n for n in cluster.nodes[1:] if training.train_workers(cluster.processes(n))))
         output = command.communicate(timeout=300)[0]
         assert command.returncode == 0, output

@@ -30,7 +30,7 @@ def corpus(tmp_path):
 
 
 def test_a_private_run_survives_a_worker_a_driver_and_ctrl_c_and_stays_on_loopback(corpus, tmp_path):
-    recipe, run = training.write_recipe(tmp_path, 250), tmp_path / "run"
+    recipe, run = training.write_recipe(tmp_path, 500), tmp_path / "run"
     arguments = ("pretrain", corpus, "--out", run, "--recipe", recipe, "--workers", 2, "--device", "cpu")
     # Nothing is inherited that keeps Ray private: that is the command's job.
     environment = {name: value for name, value in os.environ.items() if name not in PRIVATE}
@@ -41,7 +41,8 @@ def test_a_private_run_survives_a_worker_a_driver_and_ctrl_c_and_stays_on_loopba
     try:
         training.wait_for_new_checkpoint(run, command)
         processes = psutil.Process(command.pid).children(recursive=True)
-        sockets = [c for p in (psutil.Process(command.pid), *processes) for c in p.net_connections()]
+        asked = training.each([psutil.Process(command.pid), *processes], psutil.Process.net_connections)
+        sockets = [connection for _, connections in asked for connection in connections]
         listening = {c.laddr.ip.removeprefix("::ffff:") for c in sockets if c.status == psutil.CONN_LISTEN}
         assert listening == {"127.0.0.1"}
 

@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import torch
 
 from corpus import Corpus
@@ -95,5 +97,14 @@ def wait_for_new_checkpoint(run, command):
     wait_until(lambda: max(saved_steps(str(run)), default=0) > newest + 10, command)
 
 
+def each(processes, ask):
+    """What each process answers, but for those that have just ended."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            yield process, ask(process)
+
+
 def train_workers(processes):
-    return [process for process in processes if "RayTrainWorker" in " ".join(process.cmdline())]
+    return [
+        one for one, words in each(processes, psutil.Process.cmdline) if "RayTrainWorker" in " ".join(words)
+    ]
