@@ -30,7 +30,7 @@ def corpus(tmp_path):
 
 
 def test_a_private_run_survives_a_worker_a_driver_and_ctrl_c_and_stays_on_loopback(corpus, tmp_path):
-    recipe, run = training.write_recipe(tmp_path, 500), tmp_path / "run"
+    recipe, run = training.write_recipe(tmp_path, 400), tmp_path / "run"
     arguments = ("pretrain", corpus, "--out", run, "--recipe", recipe, "--workers", 2, "--device", "cpu")
     # Nothing is inherited that keeps Ray private: that is the command's job.
     environment = {name: value for name, value in os.environ.items() if name not in PRIVATE}

@@ -1,9 +1,11 @@
 """Shared by the pretraining tests: a tiny recipe, runs without Ray, and commands in the background."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
+import uuid
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -53,9 +55,9 @@ def write_table(path, columns=40, seed=0):
     return str(path)
 
 
-def _rank(rank, ranks, job):
+def _rank(rank, ranks, job, meeting):
     torch.set_num_threads(1)
-    torch.distributed.init_process_group("gloo", f"file://{job.run}.meeting", rank=rank, world_size=ranks)
+    torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=ranks)
     corpus = Corpus.open(job.corpus)
     stream = Stream(corpus, job.recipe)
     batches = partial(stream.from_step, slots=stream.slots(rank, ranks))
@@ -65,9 +67,10 @@ def _rank(rank, ranks, job):
 def train_without_ray(corpus, out, recipe, ranks):
     """An unbroken run on plain torch.distributed: the reference for runs on Ray."""
     job = make_job(Corpus.open(corpus), str(out), read_recipe(recipe))
+    meeting = f"file://{out}.{uuid.uuid4().hex}"
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.multiprocessing.get_context("forkserver").set_forkserver_preload([__name__, "torch._dynamo"])
-    torch.multiprocessing.start_processes(_rank, (ranks, job), ranks, start_method="forkserver")
+    torch.multiprocessing.start_processes(_rank, (ranks, job, meeting), ranks, start_method="forkserver")
     return Forecaster.load(out, device="cpu")
 
 
@@ -81,6 +84,7 @@ def start(*arguments, environment):
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # ignored under a shell's `&`
     )
 
 
