@@ -49,13 +49,17 @@ class FrequencyModulation(nn.Module):
         return (gamma * self.log_base + beta).exp()
 
 
-def rotate(x: Tensor, angles: Tensor) -> Tensor:
-    """(z_2d + i z_2d+1) e^(i angle_d), for x [N, heads, size] and angles [N, size / 2]."""
-    cos, sin = angles.cos()[:, None], angles.sin()[:, None]
+def turns(angles: Tensor) -> Tensor:
+    """[N, pairs] -> cosines and sines [N, 1, pairs, 2]"""
+    return torch.stack([angles.cos(), angles.sin()], -1)[:, None]
+
+
+def rotate(x: Tensor, turn: Tensor) -> Tensor:
+    """(z_2d + i z_2d+1) e^(i angle_d), for x [N, heads, size] and the angles' `turns`."""
     pairs = x.float().unflatten(-1, (-1, 2))
     if torch.compiler.is_compiling():  # the compiler fuses real arithmetic but not complex
-        real, imaginary = pairs.unbind(-1)
+        (real, imaginary), (cos, sin) = pairs.unbind(-1), turn.unbind(-1)
         turned = torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)
     else:
-        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.complex(cos, sin))
+        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turn))
     return turned.flatten(-2).to(x.dtype)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kairos.config import KairosConfig
-from kairos.drope import rotate
+from kairos.drope import rotate, turns
 from kairos.tokens import Layout
 
 
@@ -30,17 +30,35 @@ class Attention(nn.Module):
         """x [N, width] attends to itself, or to `memory`; frequencies are [batch, head size / 2]."""
         normed = self.norm(x)
         source, source_layout = memory or (normed, layout)
-        angles = _angles(layout, frequencies)
-        source_angles = _angles(source_layout, frequencies) if memory else angles
+        turn = turns(_angles(layout, frequencies))
+        source_turn = turns(_angles(source_layout, frequencies)) if memory else turn
         heads = (-1, self.heads, self.size)
-        query = layout.pad(rotate(self.query(normed).view(heads), angles))
-        key = source_layout.pad(rotate(self.key(source).view(heads), source_angles))
-        value = source_layout.pad(self.value(source).view(heads))
+        query = layout.pad(rotate(self.query(normed).view(heads), turn)).transpose(1, 2)
+        key = source_layout.pad(rotate(self.key(source).view(heads), source_turn)).transpose(1, 2)
         mask = None if source_layout.mask is None else source_layout.mask[:, None, None]
-        mixed = F.scaled_dot_product_attention(
-            query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), mask, is_causal=self.causal
-        )
+        queries = query.shape[2]
+        if memory and 4 * queries <= self.size:
+            # So few queries that it is cheaper to mix the memory first, and project only the mixtures.
+            shares = self._shares(query, key, mask).flatten(1, 2)
+            mixtures = (shares @ source_layout.pad(source)).unflatten(1, (self.heads, queries))
+            weight = self.value.weight.view(self.heads, self.size, -1)
+            mixed = torch.einsum("bhqw,hsw->bhqs", mixtures, weight)
+        else:
+            value = source_layout.pad(self.value(source).view(heads)).transpose(1, 2)
+            if x.device.type == "cpu":  # where the fused kernel is the slower one for so few tokens
+                mixed = self._shares(query, key, mask) @ value
+            else:
+                mixed = F.scaled_dot_product_attention(query, key, value, mask, is_causal=self.causal)
         return x + self.output(layout.pack(mixed.transpose(1, 2)).flatten(1))
+
+    def _shares(self, query: Tensor, key: Tensor, mask: Tensor | None) -> Tensor:
+        """[batch, heads, queries, keys]"""
+        scores = (query @ key.contiguous().mT).mul_(self.size**-0.5)
+        if self.causal:
+            mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
+        if mask is not None:
+            scores += torch.where(mask, 0, -torch.inf)
+        return scores.softmax(-1)
 
 
 def _angles(layout: Layout, frequencies: Tensor) -> Tensor:
