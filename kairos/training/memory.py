@@ -1,11 +1,22 @@
 """How much memory training takes, and so how many windows fit in one pass."""
 
+import ctypes
+import platform
+
 import torch
 from torch import Tensor
 
 from kairos.model import KairosModel
 
 CPU_ACTIVATIONS = 2**30  # bytes; larger passes are no faster on a CPU
+
+
+def keep_freed_memory() -> None:
+    """Make glibc keep a step's memory for the next, which would otherwise fault every page in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
+        for option, size in ((trim_threshold, CPU_ACTIVATIONS), (top_pad, 2**26), (mmap_threshold, 2**25)):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def state_bytes(model: KairosModel) -> int:

@@ -9,6 +9,7 @@ import torch
 from corpus import Corpus
 from kairos.model import KairosModel
 from kairos.training.loop import train
+from kairos.training.memory import keep_freed_memory
 from kairos.training.metrics_log import Row
 from pipelines.training.recipe import Recipe
 from pipelines.training.stream import Windows, validation_windows
@@ -42,6 +43,7 @@ def work(
     rank: int = 0,
     ranks: int = 1,
 ) -> None:
+    keep_freed_memory()
     validation = validation_windows(corpus, job.recipe, rank, ranks)
     model = initial_model(job).to(device)
     train(model, job.recipe.train, job.run, batches_from, validation, job.provenance, report)
