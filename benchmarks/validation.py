@@ -37,7 +37,7 @@ HELD_OUT = {
 VALUE_COLUMNS = {"ms_cloud_minutely": ["Value"], "vic_electricity": ["Demand"]}
 LEFT_OUT = ("Flagstaff Station",)  # probably the sensor behind a series of M4 Hourly, in GIFT-Eval
 WINDOWS = {"short": 192, "medium": 48, "long": 48}
-HISTORY = 4096
+HISTORY = 8192
 
 
 def read_dataset(folder: Path, cache: Path) -> list[np.ndarray]:

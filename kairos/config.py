@@ -11,17 +11,18 @@ QUANTILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 PRESETS: dict[str, dict[str, Any]] = {
     "nano": {
-        "width": 96,
-        "heads": 3,
+        "width": 64,
+        "heads": 2,
         "head_size": 32,
-        "feed_forward": 256,
+        "feed_forward": 192,
         "encoder_layers": 2,
         "decoder_layers": 2,
-        "context": 2112,
-        "patch_sizes": (48, 96, 192),
+        "context": 4224,
+        "patch_sizes": (96, 192, 384),
         "forecast_patch": 48,
         "forecast_tokens": 16,
         "rope_base": 200.0,
+        "seasonal_anchors": True,
     },
     "mini": {},
     "small": {"width": 384, "heads": 8, "feed_forward": 1536},
@@ -63,6 +64,7 @@ class KairosConfig(BaseModel):
 
     forecast_tokens: PositiveInt = 2
     forecast_patch: PositiveInt = 64
+    seasonal_anchors: bool = False  # ours, not the paper's
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> "KairosConfig":

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from kairos.anchoring import Anchoring
 from kairos.config import QUANTILES, KairosConfig
 from kairos.drope import FrequencyModulation, spectrum
 from kairos.mixture_of_size import MixtureOfSize, PatchMLP
@@ -42,6 +43,7 @@ class KairosModel(nn.Module):
         self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
         self.decoder_norm = rms_norm(config)
         self.head = PatchMLP(config.width, config.feed_forward, len(QUANTILES) * config.forecast_patch)
+        self.anchoring = Anchoring(config) if config.seasonal_anchors else None
         # Start from the quantiles of a standard normal, which is all that a standardised history promises.
         with torch.no_grad():
             self.head.output.weight.mul_(0.1)
@@ -66,9 +68,15 @@ class KairosModel(nn.Module):
         span = config.forecast_patch / config.patch_sizes[0] if config.calibrate_positions else 1.0
         queries = Layout(batch, index // count, index % count * span)
         x = self.forecast_tokens[:count].repeat(batch, 1)
+        if self.anchoring:
+            anchors, usable = self.anchoring.find(*self.segments(history), count)
+            x = x + self.anchoring.embed(anchors.features).flatten(0, 1)
         for layer, layer_frequencies in zip(self.decoder, frequencies, strict=True):
             x = layer(x, queries, layer_frequencies, (memory, layout))
-        patches = self.head(self.decoder_norm(x)).view(batch, count, len(QUANTILES), -1)
+        x = self.decoder_norm(x)
+        patches = self.head(x).view(batch, count, len(QUANTILES), -1)
+        if self.anchoring:
+            patches = self.anchoring(x.view(batch, count, -1), patches, anchors, usable)
 
         tokens = load.new_full((), len(memory)) if layout.mask is None else layout.mask.sum()
         return Output(patches.transpose(1, 2).flatten(2)[..., :horizon].float(), load, tokens)

@@ -13,6 +13,8 @@ from kairos.training.ranks import rank, sum_over_ranks, world_size
 from kairos.training.settings import TrainSettings
 
 MOMENTUM = 0.9
+# Output layers, and the coarser experts, whose wide inputs cost Muon more time than they repay.
+NOT_MUON = ("head.output", "head.skip", "anchoring.gates", *(f"tokenizer.experts.{i}" for i in range(1, 10)))
 
 
 def orthogonalise(x: Tensor) -> Tensor:
@@ -73,7 +75,7 @@ def make_optimizers(model: KairosModel, settings: TrainSettings) -> list[Optimiz
             roles["drope"].append(parameter)
         elif parameter.ndim == 1 or name.startswith(("forecast_tokens", "tokenizer.router")):
             roles["plain"].append(parameter)
-        elif settings.optimizer == "muon" and not name.startswith(("head.output", "head.skip")):
+        elif settings.optimizer == "muon" and not name.startswith(NOT_MUON):
             roles["muon"].append(parameter)
         else:
             roles["matrices"].append(parameter)

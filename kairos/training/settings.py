@@ -24,6 +24,7 @@ class TrainSettings(BaseModel):
     decay_share: float = Field(1.0, gt=0, le=1)  # the last share of the steps, over which the rate falls to 0
     weight_decay: NonNegativeFloat = 0.01
     clip_norm: PositiveFloat = 1.0
+    sharpness_power: float = Field(0.0, ge=0, le=1)  # a window weighs its band's width to minus this power
     precision: Literal["fp32", "tf32", "bf16"] = "tf32"  # tf32 is fp32 on a CPU
 
     validate_every: PositiveInt = 1000

@@ -42,15 +42,16 @@ class StepResult(NamedTuple):
 class Objective(nn.Module):
     """The summed loss of some windows, then [loss, tokens, each expert's load] without gradient."""
 
-    def __init__(self, model: KairosModel, static: bool, bf16: bool) -> None:
+    def __init__(self, model: KairosModel, static: bool, settings: TrainSettings) -> None:
         super().__init__()
-        self.model, self.static, self.bf16 = model, static, bf16
+        self.model, self.static, self.bf16 = model, static, settings.precision == "bf16"
+        self.sharpness_power = settings.sharpness_power
 
     def forward(self, history: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         scale = Scale.of(history)
         with torch.autocast(history.device.type, torch.bfloat16, enabled=self.bf16):
             quantiles, load, tokens = self.model(scale.standardise(history), target.shape[1], self.static)
-        loss = window_loss(quantiles, target, scale).sum()
+        loss = window_loss(quantiles, target, scale, self.sharpness_power).sum()
         return loss, torch.cat([torch.stack([loss.detach(), tokens.float()]), load])
 
 
@@ -64,7 +65,7 @@ class Trainer:
             torch.set_float32_matmul_precision("highest" if settings.precision == "fp32" else "high")
         # Packing tokens needs their count on the host. A GPU does better with masks than with that wait.
         static = self.device.type == "cuda" or settings.compile
-        self.objective = Objective(model, static, settings.precision == "bf16")
+        self.objective = Objective(model, static, settings)
         self._parameters = list(model.parameters())
         self._parallel: nn.Module = self.objective
         if world_size() > 1:

@@ -17,7 +17,8 @@ NANO: Tables = {
         "steps": 3000,
         "batch_size": 128,
         "optimizer": "muon",
-        "learning_rate": 4e-3,
+        "learning_rate": 2.5e-3,
+        "sharpness_power": 0.5,
         "drope_learning_rate": 1e-4,
         "warmup_share": 0.02,
         "decay_share": 0.7,
@@ -25,7 +26,7 @@ NANO: Tables = {
         "validate_every": 500,
         "log_every": 25,
     },
-    "stream": {"shapes": [(192, 48), (384, 48), (576, 96), (1152, 48), (1152, 384), (2112, 96), (2112, 768)]},
+    "stream": {"shapes": [(192, 48), (384, 48), (768, 96), (1536, 48), (1536, 384), (4224, 96), (4224, 768)]},
 }
 FINE_TUNING: Tables = {
     "train": {"steps": 300, "batch_size": 64, "learning_rate": 3e-4, "validate_every": 100, "log_every": 25},

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tests.kairos.reference_anchors import Anchors
+
 
 def weights_of(model):
     return {name: tensor.double().numpy() for name, tensor in model.state_dict().items()}
@@ -106,11 +108,17 @@ def forward(model, history):
 
     span = config.forecast_patch / config.patch_sizes[0] if config.calibrate_positions else 1
     xs, positions = list(w["forecast_tokens"]), [end + k * span for k in range(config.forecast_tokens)]
+    if anchors := config.seasonal_anchors and Anchors(history, config):
+        xs = [x + anchors.embedding(w, token) for token, x in enumerate(xs)]
     for layer in range(config.decoder_layers):
         xs = attend(w, f"decoder.{layer}.attention", config, next(thetas), xs, positions, causal=True)
         xs = attend(w, f"decoder.{layer}.cross_attention", config, next(thetas), xs, positions, memory)
         xs = feed_forward(w, f"decoder.{layer}.feed_forward", xs)
-    return np.concatenate([mlp(w, "head", norm(w, "decoder_norm", x)).reshape(9, -1) for x in xs], 1)
+    xs = [norm(w, "decoder_norm", x) for x in xs]
+    patches = [mlp(w, "head", x).reshape(9, -1) for x in xs]
+    if anchors:
+        patches = [anchors.quantiles(w, token, xs[token], patch) for token, patch in enumerate(patches)]
+    return np.concatenate(patches, 1)
 
 
 def pinball(quantiles, target):

@@ -19,6 +19,8 @@ VARIANTS = {
     "frequencies only": {"calibrate_positions": False},
     "positions only": {"modulate_frequencies": False},
     "single patch": {"forecast_tokens": 1},
+    "many forecast tokens": {"forecast_tokens": 5, "forecast_patch": 16},
+    "seasonal anchors": {"seasonal_anchors": True},
 }
 
 
@@ -105,6 +107,18 @@ def test_loss_equals_the_literal_formula_and_no_step_weighs_nothing():
     found = pinball_loss(torch.tensor(quantiles).float(), torch.tensor(target).float())
     np.testing.assert_allclose(found, list(map(reference.pinball, quantiles, target)), rtol=1e-5)
     assert step_weights(128).min() > 0
+
+
+def test_a_window_with_a_narrow_band_weighs_more_and_gains_nothing_by_widening_it():
+    history, target = torch.randn(2, 64), torch.randn(2, 8)
+    target[:, 6:] = torch.nan
+    quantiles = torch.linspace(0, 1, 9)[:, None] * torch.tensor([0.22, 0.97])[:, None, None].repeat(1, 1, 8)
+    quantiles[:, -1, 6:] = 50
+    quantiles.requires_grad_()
+    plain, weighted = (window_loss(quantiles, target, Scale.of(history), power) for power in (0, 0.5))
+    torch.testing.assert_close(weighted / plain, torch.tensor([2.0, 1.0]))
+    gradients = [torch.autograd.grad(loss[0], quantiles)[0] for loss in (plain, weighted)]
+    torch.testing.assert_close(gradients[1], 2 * gradients[0])
 
 
 def test_a_wild_window_has_a_bounded_loss_and_gradient():

@@ -129,14 +129,15 @@ def test_micro_batches_give_the_whole_batchs_gradient_and_one_move_of_the_bias()
     assert not torch.equal(models[0].tokenizer.router.bias, tiny_model().tokenizer.router.bias)
 
 
+@pytest.mark.parametrize("anchors", [False, True])
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_hostile_windows_leave_the_weights_finite_without_a_skip(precision):
+def test_hostile_windows_leave_the_weights_finite_without_a_skip(precision, anchors):
     hostile = batch(0)
     hostile.history[0, 9] = hostile.target[1, 2] = np.inf
     hostile.target[2] = hostile.history[3] = np.nan
     hostile.history[4], hostile.target[4, 0] = 0, 1e5
     hostile.history[5] *= 1e20
-    trainer = Trainer(tiny_model(), TrainSettings(batch_size=6, precision=precision))
+    trainer = Trainer(tiny_model(seasonal_anchors=anchors), TrainSettings(batch_size=6, precision=precision))
     result = trainer.step(0, hostile)
     assert not result.skipped
     assert 0 < result.loss < 1
@@ -160,28 +161,37 @@ def test_a_run_that_keeps_failing_gives_up_and_leaves_no_model(tmp_path, steps, 
     assert not (tmp_path / "model").exists()
 
 
-def test_the_static_step_never_reads_a_value_on_the_host():
-    """These operations are the ones at which a GPU's host would wait."""
-    seen = set()
-
-    class Record(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            seen.add(function.overloadpacket.__name__)
-            return function(*args, **(kwargs or {}))
-
-    waits = {"nonzero", "_local_scalar_dense", "unique_consecutive", "masked_select", "is_nonzero"}
-    trainer = Trainer(tiny_model(), TrainSettings(batch_size=6, optimizer="muon"))
-    with Record():
-        trainer.step(0, batch(0))
-        assert seen & waits
-        seen.clear()
-        trainer.objective.static = True
-        trainer.step(1, batch(1))
-    assert not seen & waits
-
-
 def test_orthogonalise_keeps_singular_vectors_and_evens_singular_values():
     matrices = torch.randn(3, 16, 40, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(matrices, full_matrices=False)
     values = left.mT @ orthogonalise(matrices) @ right.mT
     torch.testing.assert_close(values, torch.eye(16).expand(3, -1, -1), atol=0.35, rtol=0)
+
+
+class HostReads(TorchDispatchMode):
+    """Notes each operation that gives the host a value or a shape from the data. A GPU waits on those."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = set()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operation.tags}
+        if operation is torch.ops.aten.index.Tensor:  # only a mask makes its shape depend on the data
+            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
+        if waits:
+            self.names.add(str(operation))
+        return operation(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_a_step_as_a_gpu_takes_it_never_waits_for_the_device(optimizer):
+    settings = TrainSettings(batch_size=6, optimizer=optimizer, sharpness_power=0.5)
+    trainer = Trainer(tiny_model(seasonal_anchors=True), settings)
+    with HostReads() as packed:
+        trainer.step(0, batch(0))
+    trainer.objective.static = True
+    with HostReads() as static:
+        trainer.step(1, batch(1))
+    assert "aten.nonzero.default" in packed.names
+    assert not static.names
