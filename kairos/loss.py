@@ -29,23 +29,25 @@ def pinball_loss(quantiles: Tensor, target: Tensor) -> Tensor:
     return (slope * error).sum((1, 2))
 
 
-def sharpness_weights(quantiles: Tensor, target: Tensor, power: float) -> Tensor:
-    """[batch], larger for a window whose forecast has a narrow 80% band.
+def window_loss(quantiles: Tensor, target: Tensor, scale: Scale) -> Tensor:
+    """The loss [batch] against raw targets, safe for any window.
+
+    A constant or empty history has no scale to forecast in, so it counts for nothing.
+    A window whose target leaves the history's scale far behind is scaled down to ROW_LIMIT.
+    """
+    loss = pinball_loss(quantiles, scale.standardise(target).clamp(-1e6, 1e6))
+    return _limited(loss * (scale.deviation[:, 0] > 0))
+
+
+def weigh_by_sharpness(loss: Tensor, quantiles: Tensor, target: Tensor, power: float) -> Tensor:
+    """More for a window whose 80% band is narrow. For gradients only: the value cannot rank models.
 
     Scores are relative to a baseline, so an error on a regular series costs more than one on a noisy series.
     """
     known = ~target.isnan()
     widths = (quantiles[:, -1] - quantiles[:, 0]).detach().abs()
-    return ((widths * known).sum(1) / known.sum(1).clamp_min(1) + 0.03) ** -power
+    return _limited(loss * ((widths * known).sum(1) / known.sum(1).clamp_min(1) + 0.03) ** -power)
 
 
-def window_loss(quantiles: Tensor, target: Tensor, scale: Scale, sharpness_power: float = 0) -> Tensor:
-    """The training loss per window, for a target in the history's units.
-
-    A constant history forecasts its own level whatever the model says, so it teaches nothing.
-    A window whose target leaves the history's scale far behind is scaled down to ROW_LIMIT.
-    """
-    loss = pinball_loss(quantiles, scale.standardise(target).clamp(-1e6, 1e6))
-    if sharpness_power:
-        loss = loss * sharpness_weights(quantiles, target, sharpness_power)
-    return loss * (scale.deviation[:, 0] > 0) / (loss.detach() / ROW_LIMIT).clamp_min(1)
+def _limited(loss: Tensor) -> Tensor:
+    return loss / (loss.detach() / ROW_LIMIT).clamp_min(1)

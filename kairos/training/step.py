@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from kairos.loss import window_loss
+from kairos.loss import weigh_by_sharpness, window_loss
 from kairos.model import KairosModel
 from kairos.scaling import Scale
 from kairos.training.memory import windows_that_fit
@@ -40,7 +40,7 @@ class StepResult(NamedTuple):
 
 
 class Objective(nn.Module):
-    """The summed loss of some windows, then [loss, tokens, each expert's load] without gradient."""
+    """The sum to minimise over some windows, then [unweighted loss, tokens, each expert's load] without gradient."""
 
     def __init__(self, model: KairosModel, static: bool, settings: TrainSettings) -> None:
         super().__init__()
@@ -51,8 +51,11 @@ class Objective(nn.Module):
         scale = Scale.of(history)
         with torch.autocast(history.device.type, torch.bfloat16, enabled=self.bf16):
             quantiles, load, tokens = self.model(scale.standardise(history), target.shape[1], self.static)
-        loss = window_loss(quantiles, target, scale, self.sharpness_power).sum()
-        return loss, torch.cat([torch.stack([loss.detach(), tokens.float()]), load])
+        loss = window_loss(quantiles, target, scale)
+        statistics = torch.cat([torch.stack([loss.detach().sum(), tokens.float()]), load])
+        if self.sharpness_power:
+            loss = weigh_by_sharpness(loss, quantiles, target, self.sharpness_power)
+        return loss.sum(), statistics
 
 
 class Trainer:
@@ -111,7 +114,7 @@ class Trainer:
         sums = torch.zeros(2, device=self.device)
         for batch in batches:
             for history, target in self._passes(batch):
-                sums[0] += self.objective(history, target)[0]
+                sums[0] += self.objective(history, target)[1][0]
                 sums[1] += len(history)
         loss, windows = sum_over_ranks(sums).tolist()
         return loss / windows

@@ -4,7 +4,7 @@ import torch
 from pydantic import ValidationError
 
 from kairos import KairosConfig, KairosModel
-from kairos.loss import ROW_LIMIT, pinball_loss, step_weights, window_loss
+from kairos.loss import ROW_LIMIT, pinball_loss, step_weights, weigh_by_sharpness, window_loss
 from kairos.scaling import Scale
 from tests.kairos import reference
 from tests.kairos.tiny import left_padded, tiny_model, wave
@@ -115,9 +115,10 @@ def test_a_window_with_a_narrow_band_weighs_more_and_gains_nothing_by_widening_i
     quantiles = torch.linspace(0, 1, 9)[:, None] * torch.tensor([0.22, 0.97])[:, None, None].repeat(1, 1, 8)
     quantiles[:, -1, 6:] = 50
     quantiles.requires_grad_()
-    plain, weighted = (window_loss(quantiles, target, Scale.of(history), power) for power in (0, 0.5))
+    plain = window_loss(quantiles, target, Scale.of(history))
+    weighted = weigh_by_sharpness(plain, quantiles, target, 0.5)
     torch.testing.assert_close(weighted / plain, torch.tensor([2.0, 1.0]))
-    gradients = [torch.autograd.grad(loss[0], quantiles)[0] for loss in (plain, weighted)]
+    gradients = [torch.autograd.grad(loss[0], quantiles, retain_graph=True)[0] for loss in (plain, weighted)]
     torch.testing.assert_close(gradients[1], 2 * gradients[0])
 
 

@@ -161,6 +161,14 @@ def test_a_run_that_keeps_failing_gives_up_and_leaves_no_model(tmp_path, steps, 
     assert not (tmp_path / "model").exists()
 
 
+def test_sharpness_weights_change_the_gradient_but_no_reported_loss():
+    plain, weighted = (Trainer(tiny_model(), TrainSettings(batch_size=6, sharpness_power=p)) for p in (0, 1))
+    assert plain.validate([batch(1)]) == weighted.validate([batch(1)])
+    first, second = plain.step(0, batch(0)), weighted.step(0, batch(0))
+    assert first.loss == second.loss
+    assert first.gradient_norm != second.gradient_norm
+
+
 def test_orthogonalise_keeps_singular_vectors_and_evens_singular_values():
     matrices = torch.randn(3, 16, 40, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(matrices, full_matrices=False)
