@@ -8,7 +8,7 @@ import json
 import sys
 from pathlib import Path
 
-SYNTHETIC = 40_000
+SYNTHETIC = 50_000
 
 
 def main() -> None:

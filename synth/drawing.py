@@ -22,7 +22,7 @@ from synth.families import (
 )
 from synth.ranges import MAX_LENGTH, Ranges
 
-VERSION = 1  # raise it when the same arguments come to give other values
+VERSION = 2  # raise it when the same arguments come to give other values
 
 _FAMILIES: dict[str, tuple[type[Ranges], Callable[[Dice, int, Any], np.ndarray]]] = {
     "calendar": (calendar.CalendarRanges, calendar.generate),

@@ -20,16 +20,16 @@ Family = Annotated[str, AfterValidator(check_family)]
 Length = Annotated[int, Field(ge=1, le=MAX_LENGTH)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
-GROWTH_LENGTH = 128
+GROWTH_LENGTH = 64
 DEFAULT_WEIGHTS = {
-    "calendar": 0.32,
-    "composite": 0.08,
-    "gaussian_process": 0.08,
-    "growth": 0.10,
+    "calendar": 0.28,
+    "composite": 0.06,
+    "gaussian_process": 0.07,
+    "growth": 0.18,
     "industrial": 0.03,
-    "intermittent": 0.07,
-    "regimes": 0.08,
-    "seasonal_arima": 0.24,
+    "intermittent": 0.09,
+    "regimes": 0.09,
+    "seasonal_arima": 0.20,
 }
 
 
@@ -48,7 +48,7 @@ class SynthSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     series: int = Field(default=0, ge=0, le=2**40)
-    length: Length = 4096
+    length: Length = 6144
     seed: int = Field(default=0, ge=0, lt=2**64)
     families: dict[Family, Weight] = DEFAULT_WEIGHTS  # shares of the series; a list means equal shares
     lengths: dict[Family, Length] = {}  # exceptions to `length`

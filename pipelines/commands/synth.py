@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="DIR", help="a new folder, an earlier output, or an s3:// URL")
     add("--family", nargs="+", action="extend", metavar="F",
         help=f"equal shares of these (default: a mix of all): {', '.join(FAMILIES)}")  # fmt: skip
-    add("--length", type=positive, metavar="L", help="points in a series (default 4096)")
+    add("--length", type=positive, metavar="L", help="points in a series (default 6144)")
     add("--seed", type=int, metavar="S", help="default 0")
     add("--format", choices=("zarr", "parquet"), default="zarr", help="a corpus, or GluonTS-layout Parquet")
     add("--recipe", metavar="FILE", help="a TOML file whose [synthetic] table sets shares and ranges")

@@ -27,7 +27,7 @@ from synth.ranges import (
 
 
 class CalendarRanges(Ranges):
-    periods: Choices[Period] = (1, 1, 24, 24, 24, 24, 24, 48, 48, 96, 96, 96, 144, 144, 288, 288)
+    periods: Choices[Period] = (1, 1, 24, 24, 24, 24, 24, 48, 48, 96, 96, 96, 144, 144, 288, 288, 720, 1440)
     """Points a day; 1 is daily data"""
     shapes: Choices[Shape] = ("smooth", "smooth", "smooth", "spiky", "spiky", "plateau", "plateau", "arch")
     """The daily profile"""

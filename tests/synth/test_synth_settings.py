@@ -29,8 +29,8 @@ def test_a_list_of_families_shares_equally_in_any_order():
 
 
 def test_growth_is_short_in_a_mix_unless_told_otherwise():
-    assert SynthSettings().length_of("growth") == 128
-    assert SynthSettings().length_of("calendar") == 4096
+    assert SynthSettings().length_of("growth") == 64
+    assert SynthSettings().length_of("calendar") == 6144
     assert SynthSettings(length=50).length_of("growth") == 50
     assert SynthSettings(families="growth", length=1000).length_of("growth") == 1000
     assert SynthSettings(lengths={"growth": 300}).length_of("growth") == 300
