@@ -6,6 +6,7 @@ python -m benchmarks.validation MODEL DATA/train [--rollout median] [--by-task]
 import argparse
 import hashlib
 import time
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pandas as pd
 
 from pipelines.evaluation.gift_eval import TERMS
 from pipelines.evaluation.reports import layout
-from pipelines.evaluation.scoring import Window, aggregate, score, window_at
+from pipelines.evaluation.scoring import Result, Window, aggregate, score, window_at
 from pipelines.models import Model, add_model_arguments, forecast_settings
 from pipelines.options import positive
 from pipelines.outputs import create
@@ -73,6 +74,21 @@ def draw_windows(series: list[np.ndarray], horizon: int, season: int, count: int
     return windows
 
 
+def score_suite(
+    model: Model, data: Path, cache: Path, terms: Collection[str], times: int
+) -> dict[tuple[str, str], Result]:
+    """By dataset and term."""
+    results = {}
+    for name, (short, season) in HELD_OUT.items():
+        series, predict = read_dataset(data / name, cache), partial(model.predict, season=season)
+        for term in terms:
+            if term == "short" or season >= 24:
+                horizon = short * TERMS[term]
+                windows = draw_windows(series, horizon, season, WINDOWS[term] * times)
+                results[name, term] = score(predict, windows, horizon, season)
+    return results
+
+
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path, help="the folder that holds the held-out datasets")
     parser.add_argument("--cache", type=Path, default=Path.home() / ".cache/kairos-pretrain/validation")
@@ -88,14 +104,8 @@ def main() -> None:
     )
     parser.add_argument("--by-task", action="store_true", help="also print every task")
     args = parser.parse_args()
-    model, began, results = Model(args.model, forecast_settings(args)), time.process_time(), {}
-    for name, (short, season) in HELD_OUT.items():
-        series, predict = read_dataset(args.data / name, args.cache), partial(model.predict, season=season)
-        for term in args.terms:
-            if term == "short" or season >= 24:
-                horizon = short * TERMS[term]
-                windows = draw_windows(series, horizon, season, WINDOWS[term] * args.times)
-                results[name, term] = score(predict, windows, horizon, season)
+    model, began = Model(args.model, forecast_settings(args)), time.process_time()
+    results = score_suite(model, args.data, args.cache, args.terms, args.times)
     groups = {f"{name}/{term}": [result] for (name, term), result in results.items() if args.by_task}
     groups |= {term: [r for (_, t), r in results.items() if t == term] for term in args.terms}
     groups["all"] = list(results.values())

@@ -40,7 +40,7 @@ class StepResult(NamedTuple):
 
 
 class Objective(nn.Module):
-    """The sum to minimise over some windows, then [unweighted loss, tokens, each expert's load] without gradient."""
+    """The sum to minimise over some windows, then [plain loss, tokens, each expert's load], detached."""
 
     def __init__(self, model: KairosModel, static: bool, settings: TrainSettings) -> None:
         super().__init__()

@@ -11,8 +11,9 @@ from pipelines.cli import run_command
 from pipelines.evaluation.scoring import Result, aggregate, score_last_points
 from pipelines.options import positive
 from pipelines.terminal import say
+from pipelines.training.recipe import NANO
 
-STEPS, BATCH_SIZE = 700, 128
+STEPS, BATCH_SIZE = 700, NANO["train"]["batch_size"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

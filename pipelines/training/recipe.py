@@ -14,16 +14,16 @@ Tables = dict[str, dict[str, Any]]
 
 NANO: Tables = {
     "train": {
-        "steps": 3000,
-        "batch_size": 128,
+        "steps": 2400,
+        "batch_size": 256,
         "optimizer": "muon",
-        "learning_rate": 2.5e-3,
+        "learning_rate": 3e-3,
         "sharpness_power": 0.5,
         "drope_learning_rate": 1e-4,
         "warmup_share": 0.02,
         "decay_share": 0.7,
-        "checkpoint_every": 500,
-        "validate_every": 500,
+        "checkpoint_every": 400,
+        "validate_every": 400,
         "log_every": 25,
     },
     "stream": {"shapes": [(192, 48), (384, 48), (768, 96), (1536, 48), (1536, 384), (4224, 96), (4224, 768)]},

@@ -188,3 +188,10 @@ def test_the_shipped_recipes_are_the_papers(corpus, name):
     recipe = make_job(Corpus.open(corpus), "unused", read_recipe(str(ROOT / f"recipes/{name}.toml"))).recipe
     assert (recipe.train.steps, recipe.train.batch_size, recipe.model.reach) == (300_000, 512, 128)
     assert (recipe.train.learning_rate, recipe.train.drope_learning_rate) == (1e-3, 1e-5)
+    assert not recipe.model.seasonal_anchors
+    assert not recipe.train.sharpness_power
+
+
+def test_the_one_hour_recipe_builds_on_nano(corpus):
+    recipe = make_job(Corpus.open(corpus), "unused", read_recipe(str(ROOT / "recipes/one-hour.toml"))).recipe
+    assert (recipe.model.width, recipe.model.seasonal_anchors, recipe.train.optimizer) == (96, True, "muon")
