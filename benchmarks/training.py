@@ -16,7 +16,7 @@ from pipelines import cluster
 from pipelines.training.compute import Compute
 from pipelines.training.pretrain import make_job
 
-WARM_UP, TIMED = 28, 84  # steps
+WARM_UP, TIMED = 196, 504  # steps; the readers fill their buffers in the warm-up, and then keep pace
 
 
 class Enough(Exception):
