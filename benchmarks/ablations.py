@@ -16,10 +16,10 @@ import pandas as pd
 
 from benchmarks.validation import HELD_OUT, add_data_arguments, score_suite
 from kairos import KairosConfig
+from pipelines.commands.options import positive
 from pipelines.evaluation.gift_eval import TERMS
 from pipelines.evaluation.scoring import aggregate
-from pipelines.models import ForecastSettings, Model
-from pipelines.options import positive
+from pipelines.forecasting.models import ForecastSettings, Model
 
 FINEST = KairosConfig.preset("nano").patch_sizes[0]
 RUNS = {  # each as the lines of its recipe

@@ -29,7 +29,7 @@ import synth
 from corpus.build.benchmarks import index_benchmarks
 from corpus.build.duplicates import KEY_COLUMNS, Duplicates
 from corpus.build.settings import SourceSettings
-from corpus.store import array_metadata
+from corpus.store.shards import array_metadata
 from pipelines.building import build
 
 LENGTH, BATCH_SERIES, FILE_BATCHES = 4096, 650, 45  # files of about 500 MB, as `datasets` writes them

@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from corpus.catalog import SCHEMA, catalog_name, complete, kept_counts
-from corpus.folder import Folder
-from corpus.manifest import Benchmark, Dataset, Manifest, Part, checksum, write_manifest
-from corpus.mixture import MixtureSettings
-from corpus.store import write_part
+from corpus.files.folder import Folder
+from corpus.sampling.mixture import MixtureSettings
+from corpus.store.catalog import SCHEMA, catalog_name, complete, kept_counts
+from corpus.store.manifest import Benchmark, Dataset, Manifest, Part, checksum, write_manifest
+from corpus.store.shards import write_part
 from corpus.tiers import TierSettings, assign_tiers
 
 BLANK = "#" * 16  # stands for the part's id

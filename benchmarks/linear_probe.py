@@ -13,7 +13,7 @@ import torch
 
 from benchmarks.validation import HELD_OUT, add_data_arguments, read_dataset
 from kairos import Forecaster, KairosModel
-from kairos.seasonal_naive import fill_forward
+from kairos.forecasting.seasonal_naive import fill_forward
 
 LENGTH, PER_CLASS, TRAIN_SHARE = 256, 200, 0.6
 PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1)

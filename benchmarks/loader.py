@@ -24,7 +24,7 @@ import pyarrow as pa
 import zarr
 
 from corpus import Corpus
-from corpus.catalog import read_catalog
+from corpus.store.catalog import read_catalog
 from pipelines import cluster
 from pipelines.training.pretrain import make_job
 from pipelines.training.stream import Stream

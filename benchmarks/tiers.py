@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-from corpus.frequency import season
 from corpus.packed import Packed
 from corpus.predictability import score
 from corpus.readers import read_series
+from corpus.readers.time.frequency import season
 from corpus.tiers import assign_tiers
 
 

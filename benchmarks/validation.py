@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from pipelines.commands.options import positive
 from pipelines.evaluation.gift_eval import TERMS
 from pipelines.evaluation.reports import layout
 from pipelines.evaluation.scoring import Result, Window, aggregate, score, window_at
-from pipelines.models import Model, add_model_arguments, forecast_settings
-from pipelines.options import positive
+from pipelines.forecasting.models import Model, add_model_arguments, forecast_settings
 from pipelines.outputs import create
 
 # name: (short horizon, season). Datasets with a season of a day also get medium and long horizons.

@@ -6,8 +6,8 @@ from corpus.errors import CorpusError
 from corpus.series import Series
 
 if TYPE_CHECKING:
-    from corpus.opened import Corpus
     from corpus.readers import read_series
+    from corpus.store.corpus import Corpus
 
 __all__ = ["Corpus", "CorpusError", "Series", "read_series"]
 
@@ -15,7 +15,7 @@ __all__ = ["Corpus", "CorpusError", "Series", "read_series"]
 def __getattr__(name: str) -> Any:
     """Import on first use: a training worker needs no readers, and a forecast needs no store."""
     if name == "Corpus":
-        from corpus.opened import Corpus
+        from corpus.store.corpus import Corpus
 
         return Corpus
     if name == "read_series":

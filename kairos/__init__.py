@@ -7,7 +7,7 @@ from kairos.config import QUANTILES, KairosConfig
 from kairos.errors import KairosError
 
 if TYPE_CHECKING:
-    from kairos.forecaster import Forecaster
+    from kairos.forecasting.forecaster import Forecaster
     from kairos.model import KairosModel
 
 __all__ = ["QUANTILES", "Forecaster", "KairosConfig", "KairosError", "KairosModel"]
@@ -15,6 +15,6 @@ __all__ = ["QUANTILES", "Forecaster", "KairosConfig", "KairosError", "KairosMode
 
 def __getattr__(name: str) -> Any:
     """torch is imported on first use: data tasks need the settings alone, and start seconds sooner."""
-    if module := {"Forecaster": "kairos.forecaster", "KairosModel": "kairos.model"}.get(name):
+    if module := {"Forecaster": "kairos.forecasting.forecaster", "KairosModel": "kairos.model"}.get(name):
         return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'kairos' has no attribute {name!r}")

@@ -11,9 +11,9 @@ from corpus.build.existing import published
 from corpus.build.plan import Plan, plan_build, refuse_overlap
 from corpus.build.run import Built, MapTasks, check_output, run_build
 from corpus.build.settings import BuildSettings
-from corpus.folder import FIRST_CONTACT, Folder
+from corpus.files.folder import FIRST_CONTACT, Folder
 from pipelines import cluster, synthetic
-from pipelines.terminal import duration, progress, say
+from pipelines.commands.terminal import duration, progress, say
 from synth import SynthSettings
 
 DATASETS_SHOWN, NOTES_SHOWN = 12, 3

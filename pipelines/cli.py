@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from pipelines.terminal import cause
+from pipelines.commands.terminal import cause
 
 COMMANDS = {
     "build": "build a corpus from time-series files",
@@ -43,7 +43,7 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
     except Exception as error:
         if os.environ.get("KAIROS_TRACEBACK"):
             raise
-        from corpus.folder import public
+        from corpus.files.folder import public
 
         print(f"error: {public(cause(error))}", file=sys.stderr)
         return 1

@@ -12,7 +12,7 @@ from typing import BinaryIO
 import fsspec
 import pandas as pd
 
-from corpus.folder import public
+from corpus.files.folder import public
 from pipelines.cluster import lasting_output
 from pipelines.errors import PipelineError
 

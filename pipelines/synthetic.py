@@ -14,11 +14,11 @@ import pyarrow.parquet as pq
 
 import synth
 from corpus.build.ingest import Batch, Remarks
-from corpus.build.lock import exclusive, refuse_foreign
 from corpus.build.run import MapTasks
-from corpus.folder import FIRST_CONTACT, Folder
-from corpus.manifest import Dataset, checksum
+from corpus.files.folder import FIRST_CONTACT, Folder
+from corpus.files.lock import exclusive, refuse_foreign
 from corpus.packed import Packed
+from corpus.store.manifest import Dataset, checksum
 from pipelines.errors import PipelineError
 
 DATASET = "synthetic"

@@ -56,7 +56,7 @@ def s3_server():
 @pytest.fixture
 def bucket(s3_server, monkeypatch):
     """The URL of a new bucket, with the environment pointing at the local server."""
-    from corpus.folder import Folder
+    from corpus.files.folder import Folder
 
     for name in ("AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
         monkeypatch.delenv(name, raising=False)

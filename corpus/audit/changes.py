@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from corpus.audit.facts import Audit
 from corpus.audit.text import aligned, listed, percent, printable
 from corpus.errors import CorpusError
-from corpus.manifest import Manifest
+from corpus.store.manifest import Manifest
 
 CHANGES = ("added", "removed", "rejected", "restored", "changed", "retiered")
 SHOWN = 20

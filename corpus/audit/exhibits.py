@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from corpus.audit.charts import WIDTH, paths
 from corpus.audit.facts import Audit, Row
-from corpus.catalog import read_catalog
-from corpus.manifest import TIERS, Part
+from corpus.store.catalog import read_catalog
+from corpus.store.manifest import TIERS, Part
 
 ENTROPY_BINS = 25
 SAMPLES = 4  # per tier and per family

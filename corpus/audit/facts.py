@@ -8,9 +8,9 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from corpus import views
+from corpus.audit import views
 from corpus.errors import CorpusError
-from corpus.opened import Corpus
+from corpus.store.corpus import Corpus
 
 Row = dict[str, Any]
 COUNTS = ("read", "kept", "duplicates", "leaks", "unscorable", "points")

@@ -13,7 +13,7 @@ from corpus.audit import text
 from corpus.audit.exhibits import ENTROPY_BINS, Exhibits
 from corpus.audit.facts import Audit
 from corpus.audit.findings import findings
-from corpus.manifest import TIERS
+from corpus.store.manifest import TIERS
 
 MOST_DATASETS = 1500
 MOST_BARS = 10

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from corpus.build.settings import SourceSettings
-from corpus.catalog import SCHEMA
 from corpus.errors import CorpusError
-from corpus.folder import public
-from corpus.manifest import Benchmark, checksum
+from corpus.files.folder import public
 from corpus.matching import LeakIndex
 from corpus.packed import Packed
 from corpus.readers import plan_source, read_piece
+from corpus.store.catalog import SCHEMA
+from corpus.store.manifest import Benchmark, checksum
 
 STRETCH_POINTS = 200  # of each leak, kept for the report
 

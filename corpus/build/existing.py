@@ -4,11 +4,19 @@ import re
 from collections.abc import Collection, Sequence
 
 from corpus.build.ingest import dataset_prefix, read_receipt
-from corpus.build.lock import refuse_foreign
-from corpus.catalog import catalog_name
 from corpus.errors import CorpusError
-from corpus.folder import Folder
-from corpus.manifest import MARKER, Benchmark, DamagedManifest, Dataset, Manifest, StoredPart, read_manifest
+from corpus.files.folder import Folder
+from corpus.files.lock import refuse_foreign
+from corpus.store.catalog import catalog_name
+from corpus.store.manifest import (
+    MARKER,
+    Benchmark,
+    DamagedManifest,
+    Dataset,
+    Manifest,
+    StoredPart,
+    read_manifest,
+)
 
 
 def published(folder: Folder) -> Manifest | None:

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpus.build.ingest import read_receipt
-from corpus.catalog import write_catalog
 from corpus.errors import CorpusError
-from corpus.folder import Folder
-from corpus.manifest import Part
+from corpus.files.folder import Folder
+from corpus.store.catalog import write_catalog
+from corpus.store.manifest import Part
 from corpus.tiers import TierSettings, assign_tiers
 
 Unfinished = tuple[str, pa.Table | None]  # a receipt's name, and the verdicts on its duplicates

@@ -16,15 +16,15 @@ import pyarrow.compute as pc
 from corpus.build.benchmarks import Benchmarks
 from corpus.build.duplicates import KEY_COLUMNS
 from corpus.build.statistics import describe, needs_float64
-from corpus.catalog import complete, from_parquet, to_parquet
 from corpus.errors import CorpusError
-from corpus.folder import Folder
-from corpus.manifest import FORMAT_VERSION, Record, StoredPart, checksum
+from corpus.files.folder import Folder
 from corpus.matching import duplicate_keys
 from corpus.packed import Packed
 from corpus.predictability import score
 from corpus.readers import BadFile
-from corpus.store import store_damage, write_part
+from corpus.store.catalog import complete, from_parquet, to_parquet
+from corpus.store.manifest import FORMAT_VERSION, Record, StoredPart, checksum
+from corpus.store.shards import store_damage, write_part
 
 RECEIPT_VERSION = 1  # raise it when reading, scoring or matching changes, and old receipts are redone
 SKIP_HINT = "--skip-bad-files builds without it"

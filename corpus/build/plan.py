@@ -15,11 +15,11 @@ from corpus.build.benchmarks import Benchmarks, index_benchmarks
 from corpus.build.ingest import SKIP_HINT, Batch, Input, Remarks
 from corpus.build.settings import BuildSettings, DatasetSettings
 from corpus.errors import CorpusError
-from corpus.folder import Folder, public
-from corpus.manifest import Dataset
+from corpus.files.folder import Folder, public
 from corpus.packed import Packed
 from corpus.readers import Piece, plan_source, read_piece
 from corpus.series import Series
+from corpus.store.manifest import Dataset
 
 PIECE_POINTS = 8_000_000
 PART_SERIES = 250_000

@@ -13,12 +13,12 @@ from corpus.build import existing
 from corpus.build.duplicates import Duplicates
 from corpus.build.finish import Unfinished, finish
 from corpus.build.ingest import Receipt, ingest, receipt_name
-from corpus.build.lock import exclusive
 from corpus.build.plan import Plan
 from corpus.errors import CorpusError
-from corpus.folder import FIRST_CONTACT, Folder
-from corpus.manifest import MARKER, Dataset, Manifest, Part, write_manifest
-from corpus.opened import Corpus
+from corpus.files.folder import FIRST_CONTACT, Folder
+from corpus.files.lock import exclusive
+from corpus.store.corpus import Corpus
+from corpus.store.manifest import MARKER, Dataset, Manifest, Part, write_manifest
 
 MapTasks = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # results in any order
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from corpus.folder import public
-from corpus.mixture import MixtureSettings
+from corpus.files.folder import public
 from corpus.readers import ReadOptions, dataset_name
+from corpus.sampling.mixture import MixtureSettings
 from corpus.tiers import TierSettings
 
 

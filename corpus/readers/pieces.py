@@ -10,17 +10,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from corpus.errors import CorpusError
-from corpus.readers.blocks import Block, Container, bundles
-from corpus.readers.columnar import Arrow, Parquet
-from corpus.readers.delimited import Delimited
-from corpus.readers.fields import Fields, row_fields
-from corpus.readers.files import BadFile, File, find_files, natural
-from corpus.readers.lines import JsonLines, Tsf
+from corpus.readers.formats.arrow import Arrow
+from corpus.readers.formats.blocks import Block, Container, bundles
+from corpus.readers.formats.csv import Delimited
+from corpus.readers.formats.json import JsonLines
+from corpus.readers.formats.parquet import Parquet
+from corpus.readers.formats.time300b import RawJob, raw_jobs
+from corpus.readers.formats.tsf import Tsf
+from corpus.readers.layouts.joining import SHARD, families, table_jobs
+from corpus.readers.layouts.row_per_series import RowsJob, repeated_ids
+from corpus.readers.layouts.row_per_stamp import TableJob
+from corpus.readers.layouts.series_columns import Fields, row_fields
 from corpus.readers.options import ReadOptions
-from corpus.readers.rows import RowsJob, repeated_ids
-from corpus.readers.table_plan import SHARD, families, table_jobs
-from corpus.readers.tables import TableJob
-from corpus.readers.time300b import RawJob, raw_jobs
+from corpus.readers.sources import BadFile, File, find_files, natural
 from corpus.series import Series
 
 VERSION = 1  # in every key: raise it when the same bytes start to give other series

@@ -7,13 +7,13 @@ from contextlib import closing
 
 import fsspec
 
-from corpus import Corpus, views
-from corpus.audit import KINDS, QUERIES, Audit, comparison, findings, formats, report_html, summary
+from corpus import Corpus
+from corpus.audit import KINDS, QUERIES, Audit, comparison, findings, formats, report_html, summary, views
 from corpus.audit.text import printable
 from pipelines import outputs
+from pipelines.commands.options import positive
+from pipelines.commands.terminal import say
 from pipelines.errors import PipelineError
-from pipelines.options import positive
-from pipelines.terminal import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,9 +4,9 @@ import argparse
 from typing import Any
 
 from pipelines.building import build_on_ray
+from pipelines.commands.options import positive
+from pipelines.commands.read_options import add_read_arguments, read_options
 from pipelines.errors import PipelineError
-from pipelines.options import positive
-from pipelines.read_options import add_read_arguments, read_options
 from pipelines.recipes import read_recipe
 
 

@@ -8,9 +8,9 @@ from corpus import read_series
 from kairos import Forecaster
 from pipelines import cluster, demo
 from pipelines.cli import run_command
+from pipelines.commands.options import positive
+from pipelines.commands.terminal import say
 from pipelines.evaluation.scoring import Result, aggregate, score_last_points
-from pipelines.options import positive
-from pipelines.terminal import say
 from pipelines.training.recipe import NANO
 
 STEPS, BATCH_SIZE = 700, NANO["train"]["batch_size"]

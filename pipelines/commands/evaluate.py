@@ -8,16 +8,22 @@ from typing import Any, NamedTuple, TypeVar
 
 from corpus.readers import ReadOptions, dataset_name, plan_source, read_series
 from pipelines import cluster
+from pipelines.commands.options import positive
+from pipelines.commands.read_options import add_read_arguments, read_options
+from pipelines.commands.terminal import say
 from pipelines.errors import PipelineError
 from pipelines.evaluation import backtest, gift_eval, reports, tslib
 from pipelines.evaluation.benchmark import BenchmarkTask
 from pipelines.evaluation.runner import SavedResults, Task, run_tasks
 from pipelines.evaluation.scoring import Result
-from pipelines.models import BASELINE, ForecastSettings, Model, add_model_arguments, forecast_settings
-from pipelines.options import positive
+from pipelines.forecasting.models import (
+    BASELINE,
+    ForecastSettings,
+    Model,
+    add_model_arguments,
+    forecast_settings,
+)
 from pipelines.outputs import check_output, create, csv_bytes, some
-from pipelines.read_options import add_read_arguments, read_options
-from pipelines.terminal import say
 
 Chosen = TypeVar("Chosen", bound=BenchmarkTask)
 

@@ -6,12 +6,12 @@ from collections import Counter
 from corpus.entropy import spectral_entropy
 from corpus.packed import Packed
 from corpus.readers import read_series
+from pipelines.commands.read_options import add_read_arguments, read_options
+from pipelines.commands.terminal import say
 from pipelines.errors import PipelineError
-from pipelines.models import BASELINE, ForecastSettings, Model
+from pipelines.forecasting.models import BASELINE, ForecastSettings, Model
+from pipelines.forecasting.pictures import draw_patch_sizes
 from pipelines.outputs import check_output, create, some
-from pipelines.pictures import draw_patch_sizes
-from pipelines.read_options import add_read_arguments, read_options
-from pipelines.terminal import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,15 +8,15 @@ import numpy as np
 from corpus.readers import ReadOptions, plan_source, read_piece
 from corpus.series import Series
 from kairos import QUANTILES
-from kairos.forecaster import MAX_HORIZON
+from kairos.forecasting.forecaster import MAX_HORIZON
+from pipelines.commands.options import positive
+from pipelines.commands.read_options import add_read_arguments, read_options
+from pipelines.commands.terminal import progress, say
 from pipelines.errors import PipelineError
 from pipelines.evaluation.scoring import BATCH_POINTS, batches
-from pipelines.forecast_files import forecast_writer
-from pipelines.models import Model, add_model_arguments, baseline_season, forecast_settings
-from pipelines.options import positive
+from pipelines.forecasting.files import forecast_writer
+from pipelines.forecasting.models import Model, add_model_arguments, baseline_season, forecast_settings
 from pipelines.outputs import check_output, create, some
-from pipelines.read_options import add_read_arguments, read_options
-from pipelines.terminal import progress, say
 
 BATCH_SERIES = 1024
 PIECE_POINTS = 8_000_000
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
         say(f"warning: skipped {len(empty):,} series with no observed value{recent}: {some(empty, 20)}")
     say(f"wrote {args.out}: {count:,} series, {args.horizon:,} points each")
     if args.plot:
-        from pipelines.pictures import draw_forecasts
+        from pipelines.forecasting.pictures import draw_forecasts
 
         with create(args.plot, args.overwrite) as file:
             draw_forecasts(file, drawn)

@@ -7,8 +7,8 @@ from typing import Any
 from pipelines import cluster, synthetic
 from pipelines.building import build_on_ray, ray_tasks
 from pipelines.commands.build import override
+from pipelines.commands.options import positive
 from pipelines.errors import PipelineError
-from pipelines.options import positive
 from pipelines.outputs import check_output
 from pipelines.recipes import read_recipe
 from synth import FAMILIES, SynthSettings

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from functools import partial
 
 from corpus import Corpus
-from corpus.verify import MapTasks, in_threads, verify
+from corpus.store.verify import MapTasks, in_threads, verify
 from pipelines import cluster
-from pipelines.options import positive
-from pipelines.terminal import progress
+from pipelines.commands.options import positive
+from pipelines.commands.terminal import progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

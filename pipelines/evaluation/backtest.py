@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 
 from corpus.readers import Piece, read_piece
 from corpus.series import Series
-from kairos.metrics import Errors
+from kairos.forecasting.metrics import Errors
 from pipelines.errors import PipelineError
 from pipelines.evaluation.scoring import BATCH_POINTS, Window, batches, forecast_windows, last_windows
-from pipelines.models import Model, baseline_season
+from pipelines.forecasting.models import Model, baseline_season
 
 WINDOWS = 3
 METRICS = ("MASE", "MAE", "RMSE", "CRPS", "coverage")

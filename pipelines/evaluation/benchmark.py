@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import fsspec
 
 from pipelines.evaluation.scoring import Result, Window, score
-from pipelines.models import Model
+from pipelines.forecasting.models import Model
 
 
 def file_digest(path: str) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 from pipelines.evaluation import backtest, gift_eval, tslib
 from pipelines.evaluation.benchmark import leak_verdict
 from pipelines.evaluation.scoring import Result, aggregate
-from pipelines.models import Model
+from pipelines.forecasting.models import Model
 from pipelines.outputs import some
 
 FORMATS = {"tasks": "{:.0f}", "coverage": "{:.1%}"}

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import fsspec
 
+from pipelines.commands.terminal import progress, say
 from pipelines.errors import PipelineError
-from pipelines.models import ForecastSettings, Model
+from pipelines.forecasting.models import ForecastSettings, Model
 from pipelines.outputs import create
-from pipelines.terminal import progress, say
 
 FORMAT_VERSION = 1
 

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from kairos.metrics import LEVELS, Errors, geometric_mean, ratio, seasonal_scale
-from kairos.seasonal_naive import seasonal_naive
+from kairos.forecasting.metrics import LEVELS, Errors, geometric_mean, ratio, seasonal_scale
+from kairos.forecasting.seasonal_naive import seasonal_naive
 from pipelines.errors import PipelineError
 
 BATCH_POINTS = 200_000  # target points forecast at a time, which bounds memory

@@ -8,7 +8,7 @@ import torch
 from corpus import Corpus
 from kairos.training.memory import bytes_per_window, state_bytes
 from kairos.training.step import Trainer
-from pipelines.terminal import duration
+from pipelines.commands.terminal import duration
 from pipelines.training.stream import Stream
 from pipelines.training.worker import Job, initial_model
 

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from corpus import Corpus
-from corpus.build.lock import exclusive
-from corpus.folder import Folder, public
+from corpus.files.folder import Folder, public
+from corpus.files.lock import exclusive
 from kairos.training.metrics_log import Row
 from pipelines import cluster
+from pipelines.commands.terminal import Bar, duration, progress, say
 from pipelines.errors import PipelineError
-from pipelines.terminal import Bar, duration, progress, say
 from pipelines.training import run_folder
 from pipelines.training.compute import Compute
 from pipelines.training.dry_run import describe_mix, describe_plan

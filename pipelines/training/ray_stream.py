@@ -9,9 +9,9 @@ from itertools import islice
 
 import pyarrow as pa
 import ray.data
-from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from pipelines.cluster import quiet_datasets
+from pipelines.cluster.ray_private import execution_callback
 from pipelines.training.recipe import Recipe
 from pipelines.training.stream import Stream, Windows, open_unchanged
 
@@ -21,7 +21,7 @@ READ_AHEAD_BYTES = 256 * 2**20
 _round_wanted = threading.Event()
 
 
-class OnDemand(ExecutionCallback):
+class OnDemand(execution_callback()):  # type: ignore[misc]
     """Rests Ray Data's scheduler, a thread of the training process, until a round is wanted.
 
     Once it is ahead of its consumer it loops without a pause, and every torch operation then has to

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from corpus.mixture import MixtureSettings
+from corpus.sampling.mixture import MixtureSettings
 from kairos.config import KairosConfig
 from kairos.training.settings import OPERATIONAL, TrainSettings
 from pipelines.errors import PipelineError

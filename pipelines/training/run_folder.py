@@ -8,8 +8,8 @@ from kairos import KairosConfig, KairosError, storage
 from kairos.model import KairosModel
 from kairos.model_files import load_model
 from kairos.training.checkpoints import latest_checkpoint
+from pipelines.commands.terminal import say
 from pipelines.errors import PipelineError
-from pipelines.terminal import say
 from pipelines.training.worker import Job
 
 FORMAT_VERSION = 1

@@ -8,9 +8,9 @@ from itertools import count
 import numpy as np
 
 from corpus import Corpus
-from corpus.mixture import STRATA
-from corpus.sampler import Sampler, Visits
-from corpus.windows import read_windows
+from corpus.sampling.mixture import STRATA
+from corpus.sampling.sampler import Sampler, Visits
+from corpus.sampling.windows import read_windows
 from pipelines.errors import PipelineError
 from pipelines.training.recipe import Recipe
 from synth.augment import AugmentSettings, distort, resampling

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from kairos import storage
 from kairos.training.metrics_log import Row, read_metrics
-from pipelines.terminal import duration
+from pipelines.commands.terminal import duration
 from pipelines.training.run_folder import CARD
 from pipelines.training.worker import Job
 

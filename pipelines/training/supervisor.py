@@ -12,8 +12,8 @@ import ray
 import ray.train
 from ray.train.torch import TorchConfig, TorchTrainer
 
+from pipelines.commands.terminal import cause
 from pipelines.errors import PipelineError
-from pipelines.terminal import cause
 from pipelines.training.placement import WORKER_CPUS, Placement
 from pipelines.training.process_group import OneMachineConfig
 

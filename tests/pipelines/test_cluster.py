@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from corpus import Corpus
-from corpus.folder import Folder
+from corpus.files.folder import Folder
 from kairos import Forecaster
 from pipelines.building import build
 from pipelines.cluster import PRIVATE

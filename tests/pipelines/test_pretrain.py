@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from corpus import Corpus
-from corpus.build.lock import exclusive
-from corpus.folder import Folder
+from corpus.files.folder import Folder
+from corpus.files.lock import exclusive
 from kairos import Forecaster
 from kairos.training.metrics_log import read_metrics
 from pipelines.building import build

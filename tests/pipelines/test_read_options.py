@@ -4,7 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from corpus.readers import ReadOptions
-from pipelines.read_options import add_read_arguments, read_options
+from pipelines.commands.read_options import add_read_arguments, read_options
 
 
 def parse(line):

@@ -3,10 +3,10 @@ import pyarrow as pa
 import pytest
 
 from corpus import Corpus
-from corpus.catalog import write_catalog
-from corpus.folder import Folder
-from corpus.manifest import Benchmark, Dataset, Manifest, write_manifest
-from corpus.store import write_part
+from corpus.files.folder import Folder
+from corpus.store.catalog import write_catalog
+from corpus.store.manifest import Benchmark, Dataset, Manifest, write_manifest
+from corpus.store.shards import write_part
 from pipelines.cli import main
 
 BENCHMARK = Benchmark(name="bench", source="bench", series=7, points=700, checksum="0" * 16)

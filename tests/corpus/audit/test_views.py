@@ -7,10 +7,10 @@ import duckdb
 import numpy as np
 import pytest
 
-from corpus import CorpusError, views
-from corpus.audit import QUERIES, Audit, attach
-from corpus.folder import Folder
-from corpus.sampler import Sampler
+from corpus import CorpusError
+from corpus.audit import QUERIES, Audit, attach, views
+from corpus.files.folder import Folder
+from corpus.sampling.sampler import Sampler
 
 # The cap of 10% makes both datasets weigh the same; b's weight is split over tiers 1 and 4 (weight 0.5).
 DRAWS = {("a", 1): 0.8 / 1.75, ("b", 1): 0.4 / 1.75, ("b", 4): 0.2 / 1.75, ("synthetic", 2): 0.2}

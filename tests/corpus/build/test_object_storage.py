@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from corpus import Corpus, CorpusError
-from corpus.build.lock import exclusive
-from corpus.folder import Folder, public
-from corpus.store import shard_name
-from corpus.verify import verify
+from corpus.files.folder import Folder, public
+from corpus.files.lock import exclusive
+from corpus.store.shards import shard_name
+from corpus.store.verify import verify
 from pipelines.building import build
 
 
@@ -47,7 +47,7 @@ def test_writes_and_ranged_reads_outlast_an_outage_but_not_the_patience(bucket, 
 
 
 def test_a_live_lease_keeps_others_out_and_a_stale_one_is_taken_over(bucket, monkeypatch):
-    monkeypatch.setattr("corpus.build.lock.HEARTBEAT", 0.3)
+    monkeypatch.setattr("corpus.files.lock.HEARTBEAT", 0.3)
     folder = Folder(f"{bucket}/x")
     with (
         exclusive(folder, "lock"),
@@ -58,7 +58,7 @@ def test_a_live_lease_keeps_others_out_and_a_stale_one_is_taken_over(bucket, mon
     assert folder.read("lock") == b""
     folder.write("lock", b"left by a killed build")
     with exclusive(folder, "lock") as confirm:
-        monkeypatch.setattr("corpus.build.lock.HEARTBEAT", 60)
+        monkeypatch.setattr("corpus.files.lock.HEARTBEAT", 60)
         time.sleep(0.5)
         confirm()
         folder.write("lock", b"a rival")

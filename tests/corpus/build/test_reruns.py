@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from corpus import Corpus, CorpusError
-from corpus.folder import Folder
-from corpus.verify import verify
+from corpus.files.folder import Folder
+from corpus.store.verify import verify
 from pipelines.building import build
 from pipelines.cli import main
 
@@ -65,8 +65,8 @@ def test_a_rebuild_stopped_at_any_write_leaves_a_whole_corpus_and_resumes(save, 
 
 HOLDER = """
 import sys, time
-from corpus.build.lock import exclusive
-from corpus.folder import Folder
+from corpus.files.lock import exclusive
+from corpus.files.folder import Folder
 with exclusive(Folder(sys.argv[1]), ".kairos-corpus"):
     print("held", flush=True)
     time.sleep(60)

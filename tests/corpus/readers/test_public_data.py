@@ -6,8 +6,8 @@ import json
 import numpy as np
 import pytest
 
-from corpus.frequency import split
 from corpus.readers import read_series
+from corpus.readers.time.frequency import split
 
 
 def described(real_data):

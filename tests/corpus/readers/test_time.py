@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from corpus.errors import CorpusError
-from corpus.frequency import future_stamps, stamps
 from corpus.readers import read_series
+from corpus.readers.time.frequency import future_stamps, stamps
 
 
 @pytest.fixture

@@ -1,0 +1,149 @@
+"""Which table files belong together, and how a large table is shared out."""
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from corpus.errors import CorpusError
+from corpus.readers.formats.blocks import Block, bundles
+from corpus.readers.layouts.column_roles import Roles, infer_roles
+from corpus.readers.layouts.row_per_stamp import (
+    Part,
+    TableJob,
+    as_columns,
+    id_text,
+    partitions,
+    read_table,
+    stack,
+)
+from corpus.readers.options import ReadOptions
+
+SHARD = re.compile(
+    r"^(part|chunk|shard)[-_.]?\d+.*|[-_]\d+-of-\d+.*|^[0-9a-f]{32}-\d+.*|^data_\d+(?=\.parquet)|^\d+_\d{6}_\d{6}.*"
+)
+PERIOD = re.compile(r"(?<![0-9a-z])(19|20)\d\d([-_]?(\d\d|[Qq]\d)){0,3}(?![0-9a-z])")
+SAMPLE_ROWS = 200_000
+# Where every block holds every id, each job decodes the whole table, so jobs are fewer and larger.
+SCATTERED = 4
+
+
+def families(parts: Sequence[Part], options: ReadOptions) -> Iterator[tuple[str, list[Part]]]:
+    """The sets of files that are one table, each with the pattern that names it.
+
+    They have the same columns and a common folder. That is enough for long tables, whose ids say what
+    belongs together. Wide tables must also be named as shards or periods of one thing.
+    """
+    alike = defaultdict(list)
+    for part in parts:
+        name = part[0].file.name
+        folder = re.sub(r"(?<![^/])([^/]*=[^/]*|[-\d]+)(?![^/])", "*", posixpath.dirname(name))
+        columns = frozenset([*part[0].schema.names, *partitions(part[0].file)])
+        alike["" if options.join_files else folder, columns, type(part[0])].append(part)
+    for (folder, _, _), members in alike.items():
+        if (
+            len(members) > 1
+            and options.join_files is not False
+            and (options.join_files or _is_long(members, options))
+        ):
+            yield posixpath.join(folder, "*"), members
+            continue
+        named = defaultdict(list)
+        for part in members:
+            name = part[0].file.name
+            pattern = PERIOD.sub("*", SHARD.sub("*", posixpath.basename(name)))
+            above = posixpath.dirname(name)
+            above = folder if "=" in above or PERIOD.search(above) else above
+            named[name if options.join_files is False else posixpath.join(above, pattern)].append(part)
+        for pattern, group in named.items():
+            if (
+                len(group) > 1
+                and (roles := _try_roles(group[:1], options))
+                and (roles.time or SHARD.search(posixpath.basename(group[0][0].file.name)))
+            ):
+                yield pattern, group
+            else:
+                yield from ((part[0].file.name, [part]) for part in group)
+
+
+def table_jobs(
+    parts: list[Part], prefix: str, options: ReadOptions, limit: int
+) -> Iterator[tuple[TableJob, int]]:
+    """Jobs with their sizes: the whole table, or else shares of its ids, or else of its columns."""
+    points = sum(block.points for _, blocks in parts for block in blocks)
+    if points <= limit:
+        yield TableJob(parts, prefix), points
+        return
+    with parts[0][0].file.blamed():
+        roles = _sample_roles(parts, options)
+    if not roles.ids:
+        rows = sum(block.rows for _, blocks in parts for block in blocks)
+        for values in bundles(roles.values, lambda _: rows, limit):
+            yield TableJob(parts, prefix, roles, values=values), rows * len(values)
+        return
+    names, counts, holders = _census(parts, roles)
+    for size in (limit, SCATTERED * limit):
+        shares = list(bundles(range(len(names)), lambda at: counts[at] * (len(roles.values) + 1), size))
+        share_of = np.repeat(np.arange(len(shares)), [len(share) for share in shares])
+        needs: list[dict[int, list[Block]]] = [defaultdict(list) for _ in shares]
+        for (at, block), (low, high) in holders.items():
+            for need in needs[share_of[low] : share_of[high] + 1]:
+                need[at].append(block)
+        if sum(block.points for need in needs for blocks in need.values() for block in blocks) <= 4 * points:
+            break
+    for share, need in zip(shares, needs, strict=True):
+        rows, mine = sum(counts[at] for at in share), [(parts[at][0], blocks) for at, blocks in need.items()]
+        ids, step = pa.array([names[at] for at in share], pa.string()), max(1, size // rows)
+        for first in range(0, len(roles.values), step):
+            columns = roles.values[first : first + step]
+            yield TableJob(mine, prefix, roles, ids, columns), rows * len(columns)
+
+
+def _census(
+    parts: list[Part], roles: Roles
+) -> tuple[list[str], list[int], dict[tuple[int, Block], tuple[int, int]]]:
+    """The ids in order of appearance, their row counts, and the range of them that each block holds."""
+    numbers: dict[str, int] = {}
+    counts: Counter[int] = Counter()
+    holders: dict[tuple[int, Block], tuple[int, int]] = {}
+    for at, (container, blocks) in enumerate(parts):
+        with container.file.blamed():
+            for block, table in read_table(container, blocks, roles.ids):
+                if len(found := id_text(as_columns(table), roles.ids).value_counts()):
+                    held = [numbers.setdefault(name, len(numbers)) for name in found.field(0).to_pylist()]
+                    counts.update(dict(zip(held, found.field(1).to_pylist(), strict=True)))
+                    held += holders.get((at, block), ())
+                    holders[at, block] = min(held), max(held)
+    return list(numbers), [counts[number] for number in range(len(numbers))], holders
+
+
+def _sample_roles(parts: Sequence[Part], options: ReadOptions) -> Roles:
+    """Roles from the first rows of up to eight files."""
+    tables, chosen = [], parts[:: -(-len(parts) // 8)]
+    for container, blocks in chosen:
+        rows = max(1000, min(SAMPLE_ROWS, 4_000_000 // len(container.schema)) // len(chosen))
+        with container.file.blamed():
+            for _, table in read_table(container, blocks, None):
+                tables.append(table.slice(0, rows))
+                if (rows := rows - len(table)) <= 0:
+                    break
+    return infer_roles(as_columns(stack(tables)), options, list(partitions(parts[0][0].file)), sample=True)
+
+
+def _try_roles(parts: Sequence[Part], options: ReadOptions) -> Roles | None:
+    try:
+        with parts[0][0].file.blamed():
+            return _sample_roles(parts, options)
+    except CorpusError:
+        return None  # reading the file will say what is wrong with it
+
+
+def _is_long(parts: Sequence[Part], options: ReadOptions) -> bool:
+    """Judged on one file: between files, any label would seem to tell the rows of a stamp apart."""
+    roles = next(filter(None, (_try_roles([part], options) for part in parts)), None)
+    return bool(
+        roles and roles.ids and (roles.time or SHARD.search(posixpath.basename(parts[0][0].file.name)))
+    )

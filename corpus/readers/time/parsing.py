@@ -1,0 +1,258 @@
+"""Time columns, however they are spelled, into microseconds."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from corpus.errors import CorpusError
+from corpus.readers.numbers import BadCell, is_number, is_numeric, is_text, parse_numbers
+from corpus.readers.options import ReadOptions
+from corpus.readers.time.dates import date_fields, parse_dates
+from corpus.readers.time.frequency import DAY, SECOND
+
+EPOCH = datetime(1970, 1, 1)
+CLOCK = (
+    r"(?P<hour>\d{1,2})(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"
+    r"\s*(?P<half>[AaPp]\.?[Mm]\.?)?\s*(?P<zone>(?:Z|UTC|GMT)?(?:[-+]\d\d?(?::?\d\d)?)?|[A-Z]{3,4})"
+)
+STAMP = rf"^(?P<date>.*?)(?:,?\s+(?:at\s+)?|T|_){CLOCK}$"
+ZONES = {
+    "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "WET": 0, "WEST": 1, "BST": 1, "JST": 9, "AEST": 10, "AEDT": 11,
+    "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7,
+}  # fmt: skip
+# Spellings that differ from "date hh:mm:ss" only in punctuation or order: .tsf, ISO basic, ctime, ISO hours.
+RESPELL = (
+    (r"^(\d{4}-\d\d-\d\d)[ T_](\d\d)[-.](\d\d)[-.](\d\d)$", r"\1 \2:\3:\4"),
+    (r"^(\d{8})[T _]?(\d\d)(\d\d)(\d\d)(Z|[-+]\d+)?$", r"\1 \2:\3:\4\5"),
+    (r"^(\d{8})[T _]?(\d\d)(\d\d)(Z|[-+]\d+)?$", r"\1 \2:\3\4"),
+    (r"^(.*) (\d\d:\d\d:\d\d(?: [A-Z]{3,4})?) (\d{4})$", r"\1 \3 \2"),
+    (r"^(\d{4}-\d\d-\d\d)[T ](\d\d)$", r"\1 \2:00"),
+    (r"^(.*\d) (\d\d?) ?([AaPp][Mm])$", r"\1 \2:00 \3"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Stamps:
+    wall: np.ndarray  # int64 microseconds as the clock showed them; or step numbers
+    offset: np.ndarray | None = None  # int64 microseconds ahead of UTC
+    zone: tzinfo | None = None
+    counted: float = 0  # for step numbers, what one of them is worth in the file; 0 for dates
+
+    def __len__(self) -> int:
+        return len(self.wall)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Stamps":
+        return Stamps(
+            self.wall[rows], None if self.offset is None else self.offset[rows], self.zone, self.counted
+        )
+
+    @property
+    def instants(self) -> np.ndarray:
+        return self.wall if self.offset is None else self.wall - self.offset
+
+    def moment(self, row: int, wall: int | None = None) -> datetime:
+        """A row's stamp, or another clock time in that row's zone or offset."""
+        moment = EPOCH + timedelta(microseconds=int(self.wall[row] if wall is None else wall))
+        if self.offset is None:
+            return moment
+        offset = timedelta(microseconds=int(self.offset[row]))
+        moment = moment.replace(tzinfo=self.zone or (timezone(offset) if offset else UTC))
+        return moment if moment.utcoffset() == offset else moment.replace(fold=1)
+
+
+def is_clock(cell: str) -> bool:
+    return ":" in cell and re.fullmatch(CLOCK, cell) is not None
+
+
+def is_stamp(cell: str) -> bool:
+    """Whether text spells a date. A bare number never does."""
+    if len(cell) > 60 or is_number(cell):
+        return False
+    for pattern, replacement in RESPELL:
+        cell = re.sub(pattern, replacement, cell)
+    match = re.match(STAMP, cell) if ":" in cell else None
+    return date_fields(match["date"] if match else cell) is not None
+
+
+def parse_stamps(name: str, column: pa.Array, options: ReadOptions, notes: list[str]) -> Stamps:
+    """A column without nulls, as stamps."""
+    if is_text(column.type) and not options.date_format:
+        with suppress(pa.ArrowInvalid):  # plain ISO 8601, the common case
+            column[:8].cast(pa.timestamp("us"))
+            column = column.cast(pa.timestamp("us"))
+    if is_text(column.type) or (options.date_format and is_numeric(column.type)):
+        encoded = column.cast(pa.large_string()).dictionary_encode()
+        rows = encoded.indices.to_numpy()
+        try:
+            stamps = _from_text(name, pc.utf8_trim_whitespace(encoded.dictionary), options, notes)[rows]
+        except BadCell as error:
+            raise BadCell(str(error), int(np.argmax(rows == error.row))) from None
+    elif is_numeric(column.type):
+        stamps = _from_numbers(name, column, notes)
+    elif pa.types.is_timestamp(column.type) and column.type.tz:
+        instants = column.cast(pa.timestamp("us", column.type.tz), safe=False).cast(pa.int64()).to_numpy()
+        stamps = _in_zone(instants, pd.Timestamp(0, tz=column.type.tz).tzinfo)
+    elif pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        stamps = Stamps(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy())
+    else:
+        raise CorpusError(f"column {name!r} holds {column.type}, not stamps")
+    if not options.timezone or stamps.counted:
+        return stamps
+    zone = ZoneInfo(options.timezone)
+    if stamps.offset is not None:
+        return _in_zone(stamps.instants, zone)
+    # The hour that autumn repeats is summer time when it comes first, in a run of rising stamps.
+    index = pd.DatetimeIndex(stamps.wall.astype("M8[us]"))
+    summer, winter = (
+        index.tz_localize(zone, ambiguous=np.full(len(index), dst), nonexistent="shift_forward").asi8
+        for dst in (True, False)
+    )
+    twice = np.flatnonzero(summer != winter)
+    runs = np.cumsum(np.diff(twice, prepend=-2) > 1)
+    again = twice[pd.DataFrame({"run": runs, "wall": stamps.wall[twice]}).duplicated().to_numpy()]
+    instants = summer.copy()
+    instants[again] = winter[again]
+    return _in_zone(instants, zone)
+
+
+def _in_zone(instants: np.ndarray, zone: tzinfo | None) -> Stamps:
+    wall = pd.DatetimeIndex(instants.astype("M8[us]"), tz="UTC").tz_convert(zone).tz_localize(None).asi8
+    return Stamps(wall, wall - instants, zone)
+
+
+def _from_numbers(name: str, column: pa.Array, notes: list[str]) -> Stamps:
+    values = column.to_numpy() if pa.types.is_integer(column.type) else column.cast(pa.float64()).to_numpy()
+    low, high, whole = values.min(), values.max(), bool((values == np.floor(values)).all())
+    counts = re.search(r"(?i)step|idx|index|^t$|sec|elapsed", name)
+    if whole and not counts:
+        numbers = values.astype(np.int64)
+        if (low >= 1 and high <= 9999 and "year" in name.lower()) or (low >= 1500 and high <= 2600):
+            notes.append(f"{name} holds years")
+            return Stamps((numbers - 1970).astype("M8[Y]").astype("M8[us]").astype(np.int64))
+        for digits, spelling in (
+            (6, "%Y%m"),
+            (8, "%Y%m%d"),
+            (10, "%Y%m%d%H"),
+            (12, "%Y%m%d%H%M"),
+            (14, "%Y%m%d%H%M%S"),
+        ):
+            if 18 * 10 ** (digits - 2) <= low and high < 22 * 10 ** (digits - 2):
+                found = pd.to_datetime(numbers.astype(str), format=spelling, errors="coerce")
+                if not found.hasnans:
+                    return Stamps(found.as_unit("us").asi8)
+    for unit, per_second in (
+        ("seconds", 1),
+        ("milliseconds", 10**3),
+        ("microseconds", 10**6),
+        ("nanoseconds", 10**9),
+    ):
+        if 1e8 * per_second <= np.median(values) < 1e10 * per_second:
+            notes.append(f"{name} holds Unix {unit}")
+            if whole:
+                wall = values.astype(np.int64) * max(1, SECOND // per_second) // max(1, per_second // SECOND)
+            else:
+                wall = np.rint(values * (SECOND / per_second)).astype(np.int64)
+            return Stamps(wall, np.zeros(len(wall), np.int64))
+    dated = re.search(r"(?i)dat|fecha", name)
+    if (
+        not counts and (10_000 if dated else 32_874) <= low and high < (80_000 if dated else 51_136)
+    ):  # 1990-2040
+        notes.append(f"{name} holds spreadsheet serial dates")
+        return Stamps(
+            np.rint((values - 25_569.0) * 86_400).astype(np.int64) * SECOND
+        )  # day 25,569 is 1970-01-01
+    notes.append(f"{name} counts steps, so the series have no dates")
+    return (
+        Stamps(values.astype(np.int64), counted=1)
+        if whole
+        else Stamps(np.rint(values * 1e6).astype(np.int64), counted=1e-6)
+    )
+
+
+def _from_text(name: str, cells: pa.Array, options: ReadOptions, notes: list[str]) -> Stamps:
+    def refuse(row: int, advice: str = "correct it, or pass --date-format") -> BadCell:
+        return BadCell(f"column {name!r}: {cells[row].as_py()[:40]!r} is not a date; {advice}", row)
+
+    if options.date_format:
+        aware = "%z" in options.date_format
+        found = pd.to_datetime(cells.to_pylist(), format=options.date_format, errors="coerce", utc=aware)
+        if found.hasnans:
+            raise refuse(
+                int(np.argmax(found.isna())), f"it does not match --date-format {options.date_format}"
+            )
+        if not aware:
+            return Stamps(found.as_unit("us").asi8)
+        offsets = [datetime.strptime(cell, options.date_format).utcoffset() for cell in cells.to_pylist()]
+        offset = np.array(offsets, "m8[us]").astype(np.int64)
+        return Stamps(found.as_unit("us").asi8 + offset, offset)
+    for kind in (pa.int64(), pa.float64(), pa.timestamp("us")):
+        try:
+            cells[:8].cast(kind)
+            typed = cells.cast(kind)
+        except pa.ArrowInvalid:
+            continue
+        return (
+            _from_numbers(name, typed, notes)
+            if is_numeric(kind)
+            else Stamps(typed.cast(pa.int64()).to_numpy())
+        )
+    if all(map(is_number, cells[:8].to_pylist())):
+        return _from_numbers(name, pa.array(parse_numbers({name: cells}, options, False, notes)[name]), notes)
+    text = cells
+    if all(map(is_clock, cells[:8].to_pylist())):
+        text = pc.replace_substring_regex(cells, "^", "1970-01-01 ", max_replacements=1)
+    for pattern, replacement in RESPELL:
+        if pc.any(pc.match_substring_regex(text[:100], pattern)).as_py():
+            text = pc.replace_substring_regex(text, pattern, replacement)
+    parts = pc.extract_regex(pc.if_else(pc.match_substring(text, ":"), text, None), STAMP)
+    part = {field.name: array.fill_null("") for field, array in zip(parts.type, parts.flatten(), strict=True)}
+    dates = pc.if_else(parts.is_valid(), part["date"], text).dictionary_encode()
+    days = parse_dates(name, dates.dictionary.to_pylist(), options.day_first, notes)
+    ordinals = np.array([day.toordinal() if day else 0 for day in days])[dates.indices.to_numpy()]
+
+    def number(field: str) -> np.ndarray:
+        return pc.utf8_lpad(part[field], 1, "0").cast(pa.int64()).to_numpy()
+
+    part["fraction"] = pc.utf8_slice_codeunits(pc.utf8_rpad(part["fraction"], 6, "0"), 0, 6)
+    hour, minute, second = number("hour"), number("minute"), number("second")
+    am, pm = (
+        pc.starts_with(part["half"], half, ignore_case=True).to_numpy(zero_copy_only=False) for half in "ap"
+    )
+    zones = part["zone"].dictionary_encode()
+    minutes = np.array([_offset_minutes(zone) for zone in zones.dictionary.to_pylist()])[
+        zones.indices.to_numpy()
+    ]
+    bad = (
+        (ordinals == 0)
+        | (hour > np.where(am | pm, 12, 24))
+        | (minute > 59)
+        | (second > 60)
+        | np.isinf(minutes)
+    )
+    if bad.any():
+        raise refuse(int(np.argmax(bad)))
+    hour = np.where(am | pm, hour % 12 + 12 * pm, hour)
+    wall = (ordinals - date(1970, 1, 1).toordinal()) * DAY + ((hour * 60 + minute) * 60 + second) * SECOND
+    stamps = Stamps(wall + number("fraction"))
+    if np.isnan(minutes).all():
+        return stamps
+    if np.isnan(minutes).any():
+        row = int(np.argmax(np.isnan(minutes)))
+        raise BadCell(
+            f"column {name!r}: {cells[row].as_py()!r} has no UTC offset, while other stamps have one", row
+        )
+    return replace(stamps, offset=minutes.astype(np.int64) * 60 * SECOND)
+
+
+def _offset_minutes(zone: str) -> float:
+    """NaN where there is no offset, and infinity for an unknown abbreviation."""
+    if match := re.search(r"([-+])(\d\d?):?(\d\d)?$", zone):
+        return int(match[1] + "1") * (60 * int(match[2]) + int(match[3] or 0))
+    return {"": np.nan, "Z": 0, "UTC": 0, "GMT": 0}.get(zone, 60 * ZONES.get(zone, np.inf))

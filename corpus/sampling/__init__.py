@@ -1,0 +1,1 @@
+"""Which windows a training run draws: the mixture, the sampler, and cutting them out of the store."""

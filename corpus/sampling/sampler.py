@@ -1,0 +1,169 @@
+"""Where each training window comes from, as a pure function of the seed and the step.
+
+Steps are drawn in rounds. In a round each slot of the global batch makes a few visits. A visit picks
+one block of one part and takes several windows there, each for another step, so that one request
+serves them all while a batch never holds two windows of one visit. A visit belongs to one slot,
+so a worker reads only what its own slots need, whatever the number of workers.
+
+Each window by itself is still drawn exactly by the mixture: the cell by systematic sampling, which
+keeps every stratum of every batch within one slot of its quota, then the series by its capped size,
+then the forecast's start uniformly. Only the catalogs of visited parts are read.
+"""
+
+from collections import OrderedDict
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.compute as pc
+
+from corpus.errors import CorpusError
+from corpus.sampling.mixture import MixtureSettings, mixture_of
+from corpus.store.catalog import read_catalog
+from corpus.store.corpus import Corpus
+from corpus.store.manifest import SERIES_CAP
+
+BLOCK = 32_768  # points
+HOLD_OUT_EVERY = 32  # in each cell, every such series is kept for validation
+CACHED_PARTS = 512
+CACHED_SERIES = 4_000_000
+WINDOWS_PER_ROUND = 8192
+TRAINING, VALIDATION = 1, 2  # purposes of random numbers
+
+
+@dataclass(frozen=True)
+class Visits:
+    """[visits] and [visits, windows] arrays. Positions are indexes into the part's values."""
+
+    part: np.ndarray
+    stratum: np.ndarray
+    slot: np.ndarray  # counted from the first slot that was asked for
+    step: np.ndarray  # [visits, windows], counted from the round's first
+    start: np.ndarray  # [visits, windows] of the series
+    stop: np.ndarray  # [visits, windows] of the series
+    origin: np.ndarray  # [visits, windows] the first point to forecast
+    key: np.ndarray  # [visits, windows] uint64, for each window's own random choices
+
+    def __getitem__(self, rows: slice) -> "Visits":
+        return Visits(**{name: array[rows] for name, array in vars(self).items()})
+
+
+class Sampler:
+    """Draws from the training series or, with `validation`, from those that training never sees.
+
+    These are the datasets in `held_out` or, without any, every 32nd series of each cell.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        batch_size: int,
+        seed: int,
+        settings: MixtureSettings | None = None,
+        held_out: Collection[str] = (),
+        validation: bool = False,
+        windows_per_visit: int | None = None,
+    ) -> None:
+        self.corpus, self.batch_size, self.seed = corpus, batch_size, seed
+        self.validation, self.by_series = validation, not held_out
+        names = {dataset.name for dataset in corpus.manifest.datasets}
+        if unknown := sorted(set(held_out) - names):
+            raise CorpusError(f"{corpus.path} has no dataset named {unknown[0]!r} to hold out")
+
+        without = names - set(held_out) if validation and held_out else held_out
+        self.mixture = mixture_of(corpus.manifest, settings, without)
+        share = self.mixture.share
+        if validation and self.by_series:
+            share = share * (self.mixture.series >= HOLD_OUT_EVERY)
+        if not validation and not share.any():
+            raise CorpusError(f"{corpus.path} has no kept series with a weight above 0 to train on")
+        if validation and held_out and not share.any():
+            raise CorpusError(
+                f"no series to validate on: {', '.join(held_out)} has none kept, or a weight of 0"
+            )
+        self._cells = np.flatnonzero(share)
+        self._edges = np.cumsum(share[self._cells]) / (share.sum() or 1)
+
+        # Past the cache, a visit also costs a request for its part's catalog and one for its shard's index.
+        self.windows_per_visit = windows_per_visit or (8 if len(corpus.parts) <= CACHED_PARTS else 16)
+        groups = WINDOWS_PER_ROUND // (self.windows_per_visit * batch_size)
+        self._groups = 1 if validation else min(max(groups, 1), 16)
+        self.steps_per_round = self._groups * self.windows_per_visit
+        self._catalogs: OrderedDict[int, np.ndarray] = OrderedDict()
+        self._cached_series = 0
+
+    @property
+    def empty(self) -> bool:
+        return not len(self._cells)
+
+    def visits(self, round_number: int, slots: range) -> Visits:
+        """The visits of these slots. Random numbers are drawn for all slots, then sliced."""
+        purpose = VALIDATION if self.validation else TRAINING
+        random = np.random.default_rng([self.seed, purpose, round_number])
+        groups, size, windows = self._groups, self.batch_size, self.windows_per_visit
+        # In golden-ratio order, every run of slots spans the whole mix, so ranks get equal work.
+        order = np.argsort(np.argsort(np.arange(size) * 0.6180339887498949 % 1))
+        teeth = (random.random((groups, 1)) + order) / size
+        found = np.searchsorted(self._edges[:-1], teeth, side="right")
+        cell = self._cells[found[:, slots]].ravel()
+        uniform = random.random((groups, size, 1 + windows))[:, slots].reshape(len(cell), -1)
+        key = random.integers(2**64, size=(groups, size, windows), dtype=np.uint64)[:, slots]
+        step = random.permutation(self.steps_per_round).reshape(groups, windows).repeat(len(slots), axis=0)
+
+        part = self.mixture.part[cell]
+        start, stop, origin = places = np.empty((3, len(cell), windows), np.int64)
+        catalogs = self._catalogs_of(np.unique(part).tolist())
+        for one in np.unique(cell):
+            rows = cell == one
+            places[:, rows] = self._place(
+                catalogs[self.mixture.part[one]], self.mixture.tier[one], uniform[rows]
+            )
+        slot = np.tile(np.arange(len(slots)), groups)
+        return Visits(
+            part, self.mixture.stratum[cell], slot, step, start, stop, origin, key.reshape(len(cell), -1)
+        )
+
+    def _place(self, catalog: np.ndarray, tier: int, uniform: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Start, stop and origin of each window of each visit to one cell."""
+        offset, length, observed, _ = catalog[:, catalog[3] == tier]
+        if self.by_series:
+            ours = (np.arange(1, len(offset) + 1) % HOLD_OUT_EVERY == 0) == self.validation
+            offset, length, observed = offset[ours], length[ours], observed[ours]
+        # The series' weights lie end to end on a line, which maps in order onto their possible origins.
+        ends = np.cumsum(np.minimum(observed, SERIES_CAP), dtype=np.float64)
+        line = np.column_stack([np.r_[0, ends[:-1]], ends]).ravel()
+        first = offset + np.clip(length // 4, 1, 128)  # leave some history
+        positions = np.column_stack([first, offset + length]).ravel()
+
+        block = np.interp(uniform[:, :1] * ends[-1], line, positions) // BLOCK * BLOCK
+        low, high = (np.interp(edge, positions, line) for edge in (block, block + BLOCK))
+        at = low + uniform[:, 1:] * (high - low)
+        series = np.searchsorted(ends[:-1], at, side="right")
+        stop = (offset + length)[series]
+        return (
+            offset[series],
+            stop,
+            np.clip(np.interp(at, line, positions).astype(np.int64), first[series], stop - 1),
+        )
+
+    def _catalogs_of(self, parts: list[int]) -> dict[int, np.ndarray]:
+        absent = [part for part in parts if part not in self._catalogs]
+        with ThreadPoolExecutor(1 if self.corpus.folder.local else 32) as pool:
+            for part, catalog in zip(absent, pool.map(self._read_catalog, absent), strict=True):
+                self._catalogs[part] = catalog
+                self._cached_series += catalog.shape[1]
+        for part in parts:
+            self._catalogs.move_to_end(part)
+        found = {part: self._catalogs[part] for part in parts}
+        while self._cached_series > CACHED_SERIES:
+            self._cached_series -= self._catalogs.popitem(last=False)[1].shape[1]
+        return found
+
+    def _read_catalog(self, number: int) -> np.ndarray:
+        """Offset, length, observed points and tier of the part's kept series: [4, series]."""
+        columns = ["offset", "length", "missing", "tier"]
+        rows = read_catalog(self.corpus.folder, self.corpus.manifest.parts[number], [*columns, "status"])
+        kept = rows.select(columns).filter(pc.equal(rows["status"], "kept"))
+        offset, length, missing, tier = (column.to_numpy() for column in kept.columns)
+        return np.stack([offset, length, length - missing, tier])

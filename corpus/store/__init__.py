@@ -1,0 +1,1 @@
+"""A corpus as it is stored: the manifest, the catalog and the shards of values."""

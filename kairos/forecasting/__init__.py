@@ -1,0 +1,1 @@
+"""Forecasting with a trained model, the baseline, and the metrics that compare them."""

@@ -1,0 +1,166 @@
+"""Forecasts and embeddings from a trained model."""
+
+import operator
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from kairos import model_files, storage
+from kairos.config import QUANTILES
+from kairos.errors import KairosError
+from kairos.forecasting.rollout import Rollout, roll_out
+from kairos.model import Intervention, KairosModel
+from kairos.scaling import Scale
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_HORIZON = 100_000
+
+
+class Forecaster:
+    """A history is a 1-D array, oldest first; NaN, inf and masked cells are missing."""
+
+    def __init__(
+        self,
+        model: KairosModel,
+        batch_size: int = 64,
+        rollout: Rollout = "paths",
+        intervention: Intervention | None = None,
+        provenance: dict[str, Any] | None = None,
+    ) -> None:
+        if rollout not in get_args(Rollout):
+            raise KairosError(f"unknown rollout {rollout!r}: choose from {', '.join(get_args(Rollout))}")
+        if intervention not in (None, *get_args(Intervention)):
+            choices = ", ".join(get_args(Intervention))
+            raise KairosError(f"unknown intervention {intervention!r}: choose from {choices}")
+        if batch_size < 1:
+            raise KairosError(f"the batch size must be at least 1, not {batch_size}")
+        self.model, self.batch_size = model, batch_size
+        self.rollout, self.intervention = rollout, intervention
+        self.provenance = provenance or {}
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], device: str | None = None, **options: Any) -> "Forecaster":
+        """From a run, a model folder or a Hub id, on a GPU if there is one."""
+        model, provenance = model_files.load_model(os.fspath(path))
+        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        return cls(model.to(device), provenance=provenance, **options)
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """To a folder, or to the Hub as `hf://owner/name`."""
+        path = os.fspath(path)
+        if path.startswith(model_files.HUB):
+            model_files.upload_model(self.model, self.provenance, path.removeprefix(model_files.HUB))
+        elif not overwrite and {model_files.CONFIG, model_files.WEIGHTS} & {*storage.names_in(path)}:
+            raise KairosError(f"{path} already holds a model: pass overwrite=True to replace it")
+        else:
+            model_files.save_model(self.model, self.provenance, path)
+
+    @property
+    def digest(self) -> str:
+        return storage.digest(self.model.state_dict())
+
+    @torch.inference_mode()
+    def predict(
+        self, histories: Iterable[ArrayLike], horizon: int, flip: bool = True, clamp: bool = True
+    ) -> np.ndarray:
+        """Quantiles 0.1 to 0.9 as float64 [series, 9, horizon]; NaN for a history with no observed value.
+
+        `flip` averages with the mirrored forecast of the negated history. `clamp` keeps a forecast
+        at 0 or above where its history is.
+        """
+        if not 1 <= operator.index(horizon) <= MAX_HORIZON:
+            raise KairosError(f"the horizon must be from 1 to {MAX_HORIZON:,}, not {horizon}")
+        arrays, config = _as_arrays(histories), self.model.config
+        one_round = partial(self._one_round, flip=flip)
+        forecasts = np.full((len(arrays), len(QUANTILES), horizon), np.nan)
+        for rows, batch in self._batches(arrays):
+            quantiles = roll_out(one_round, batch, horizon, config.reach, config.context, self.rollout)
+            forecasts[rows] = quantiles.cpu().numpy()
+            if not quantiles.isfinite().all():
+                raise KairosError(
+                    "a forecast is not finite: the model's weights have diverged, or values overflow"
+                )
+        for forecast, array in zip(forecasts, arrays, strict=True):
+            if clamp and not (array[array < 0] > -np.inf).any():
+                np.maximum(forecast, 0, out=forecast)
+        return forecasts
+
+    def predict_df(self, frame: "pd.DataFrame", horizon: int, **options: Any) -> "pd.DataFrame":
+        """One row per series and future stamp, with a column per quantile, from a long or wide frame."""
+        from kairos.forecasting.frames import predict_frame
+
+        return predict_frame(self.predict, frame, horizon, **options)
+
+    @torch.inference_mode()
+    def embed(self, histories: Iterable[ArrayLike]) -> np.ndarray:
+        """The mean of the encoder's tokens: float32 [series, width], blind to level and scale."""
+        arrays = _as_arrays(histories)
+        embeddings = np.full((len(arrays), self.model.config.width), np.nan, np.float32)
+        for rows, batch in self._batches(arrays):
+            encoding = self.model.encode(Scale.of(batch).standardise(batch), intervention=self.intervention)
+            embeddings[rows] = encoding.layout.mean(encoding.memory).cpu().numpy()
+        return embeddings
+
+    @torch.inference_mode()
+    def patch_sizes(self, history: ArrayLike) -> list[tuple[int, int, int]]:
+        """(start, stop, finest chosen patch size) for each segment that the model sees, by index."""
+        (array,) = _as_arrays([history])
+        config, chosen = self.model.config, []
+        for _, batch in self._batches([array]):
+            values, observed = self.model.segments(Scale.of(batch).standardise(batch))
+            weights = self.model.tokenizer.route(values, observed).weights[0]
+            for back, finest in enumerate(reversed((weights > 0).int().argmax(-1).tolist())):
+                stop = len(array) - back * config.segment
+                chosen.append((max(stop - config.segment, 0), stop, config.patch_sizes[finest]))
+        return chosen[::-1]
+
+    def _one_round(self, history: Tensor, steps: int, flip: bool) -> Tensor:
+        scale = Scale.of(history)
+        standardised = scale.standardise(history)
+
+        def quantiles(values: Tensor) -> Tensor:
+            return self.model(values, steps, intervention=self.intervention).quantiles.sort(1).values
+
+        forecast = quantiles(standardised)
+        return scale.restore((forecast - quantiles(-standardised).flip(1)) / 2 if flip else forecast)
+
+    def _batches(self, arrays: list[np.ndarray]) -> Iterator[tuple[list[int], Tensor]]:
+        """Left-padded float64 batches of similar length, each with its rows."""
+        context = self.model.config.context
+        recent = {row: array[-context:] for row, array in enumerate(arrays)}
+        empty = [row for row, array in recent.items() if not np.isfinite(array).any()]
+        if empty:
+            named = ", ".join(map(str, empty[:10])) + (" and others" if len(empty) > 10 else "")
+            message = f"no observed value in the last {context} points of history {named}: its result is NaN"
+            warnings.warn(message, stacklevel=4)
+        order = sorted(recent.keys() - empty, key=lambda row: (-len(recent[row]), row))
+        for first in range(0, len(order), self.batch_size):
+            rows = order[first : first + self.batch_size]
+            batch = np.full((len(rows), len(recent[rows[0]])), np.nan)
+            for line, row in zip(batch, rows, strict=True):
+                line[-len(recent[row]) :] = recent[row]
+            yield rows, torch.from_numpy(batch).to(self.model.forecast_tokens.device)
+
+
+def _as_arrays(histories: Iterable[ArrayLike]) -> list[np.ndarray]:
+    arrays = []
+    for row, history in enumerate(histories):
+        try:
+            if isinstance(history, np.ma.MaskedArray):
+                history = np.ma.filled(history.astype(np.float64), np.nan)
+            array = np.asarray(history)
+            arrays.append(array if array.dtype.kind == "f" else np.asarray(history, np.float64))
+        except (TypeError, ValueError) as error:
+            raise KairosError(f"history {row} is not numeric: {error}") from error
+        if array.ndim != 1:
+            raise KairosError(f"history {row} has shape {array.shape}: pass a list of 1-D arrays")
+    return arrays

@@ -1,0 +1,1 @@
+"""What the commands that forecast share: the MODEL argument, output files and pictures."""

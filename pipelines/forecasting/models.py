@@ -1,0 +1,110 @@
+"""A command's MODEL argument and the options that shape its forecasts."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from itertools import compress
+from pathlib import PurePosixPath
+from typing import Any, get_args
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from corpus.readers.time import frequency
+from kairos import QUANTILES, Forecaster
+from kairos.forecasting.rollout import Rollout
+from kairos.forecasting.seasonal_naive import seasonal_naive
+from kairos.model import Intervention
+from pipelines.errors import PipelineError
+
+BASELINE = "seasonal-naive"
+
+
+class ForecastSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    flip: bool = True
+    clamp: bool = True
+    rollout: Rollout = "paths"
+    intervention: Intervention | None = None
+
+
+class Model:
+    """A trained model or the baseline, with the settings that it forecasts under."""
+
+    def __init__(self, source: str, settings: ForecastSettings) -> None:
+        self.source, self.settings = source, settings
+        self.forecaster: Forecaster | None = None
+        if source != BASELINE:
+            self.forecaster = Forecaster.load(
+                source, rollout=settings.rollout, intervention=settings.intervention
+            )
+            self.source = os.path.abspath(source) if os.path.exists(source) else source
+        elif settings.intervention:
+            raise PipelineError(f"--intervention needs a trained model, not {BASELINE}")
+
+    @property
+    def name(self) -> str:
+        path = PurePosixPath(self.source)
+        return path.parent.name if path.name == "model" else path.name
+
+    @property
+    def identity(self) -> str:
+        """Everything that its forecasts depend on."""
+        if self.forecaster is None:
+            return BASELINE
+        return f"{self.forecaster.digest} {self.forecaster.model.config!r} {self.settings!r}"
+
+    @property
+    def lineage(self) -> list[dict[str, Any]]:
+        """What it was trained on, then what each model that it started from was trained on."""
+        stages = [self.forecaster.provenance] if self.forecaster else []
+        while stages and stages[-1].get("init") is not None:
+            stages.append(stages[-1]["init"])
+        return stages
+
+    def sees(self, history: np.ndarray) -> bool:
+        """Whether there is an observed value in the part of the history that it reads."""
+        first = -self.forecaster.model.config.context if self.forecaster else 0
+        return bool(np.isfinite(history[first:]).any())
+
+    def predict(self, histories: Sequence[np.ndarray], horizon: int, season: int) -> np.ndarray:
+        """Quantiles [n, 9, horizon]. Seasonal naive stands in where a gap fills the model's whole context."""
+        if self.forecaster is None:
+            return seasonal_naive(histories, horizon, season)
+        seen = np.array([self.sees(history) for history in histories], bool)
+        forecasts = np.empty((len(histories), len(QUANTILES), horizon))
+        forecasts[~seen] = seasonal_naive(list(compress(histories, ~seen)), horizon, season)
+        forecasts[seen] = self.forecaster.predict(
+            compress(histories, seen), horizon, flip=self.settings.flip, clamp=self.settings.clamp
+        )
+        return forecasts
+
+
+def baseline_season(freq: str | None) -> int:
+    """The season of a user's series. GIFT-Eval gives daily data none, which is too easy to beat."""
+    return 7 if freq and frequency.split(freq) == (1, "D") else frequency.season(freq)
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=f"a run, a model folder, a Hub id, or {BASELINE}")
+    group = parser.add_argument_group("how the model forecasts")
+    group.add_argument(
+        "--no-flip", action="store_true", help="do not average with the forecast of the negated history"
+    )
+    group.add_argument(
+        "--no-clamp", action="store_true", help="allow negative forecasts of a series that is never negative"
+    )
+    group.add_argument(
+        "--rollout",
+        choices=get_args(Rollout),
+        default="paths",
+        help="what is fed back after each round: several quantiles (default) or, as in the paper, the median",
+    )
+    group.add_argument("--intervention", choices=get_args(Intervention), help="an ablation at inference")
+
+
+def forecast_settings(args: argparse.Namespace) -> ForecastSettings:
+    return ForecastSettings(
+        flip=not args.no_flip, clamp=not args.no_clamp, rollout=args.rollout, intervention=args.intervention
+    )

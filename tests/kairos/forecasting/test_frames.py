@@ -1,0 +1,122 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from kairos import Forecaster, KairosConfig, KairosError, KairosModel
+from kairos.forecasting.frames import predict_frame
+
+nan = np.nan
+
+
+def run(frame, horizon=2, **options):
+    """The result of a predictor that repeats each history's largest value, and the histories it was given."""
+    seen = []
+
+    def predict(histories, horizon):
+        seen.extend(histories)
+        return np.array([np.full((9, horizon), np.fmax.reduce(history)) for history in histories])
+
+    return predict_frame(predict, frame, horizon, **options), seen
+
+
+def dated(stamps):
+    return pd.DataFrame({"ds": stamps, "y": np.arange(len(stamps), dtype=float)})
+
+
+@pytest.mark.parametrize("tz", [None, "Europe/Berlin"])
+@pytest.mark.parametrize(
+    "freq", ["15min", "h", "D", "B", "W-FRI", "2W", "MS", "ME", "BME", "BMS", "QS", "QE-NOV", "YS", "YE"]
+)
+def test_stamps_continue_as_pandas_continues_them_and_gaps_stay_in_place(freq, tz):
+    stamps = pd.date_range(
+        end="2024-03-31 01:00" if freq in ("h", "15min") else "2024-03-30", periods=30, freq=freq, tz=tz
+    )
+    rows = dated(stamps).drop([3, 11, 12]).sample(frac=1, random_state=0)
+    result, (history,) = run(rows, 8)
+    assert list(result.ds) == list(pd.date_range(stamps[-1], periods=9, freq=freq)[1:])
+    np.testing.assert_array_equal(history, [nan if i in (3, 11, 12) else i for i in range(30)])
+
+
+@pytest.mark.parametrize(
+    ("stamps", "future"),
+    [
+        (["2023-11-30", "2023-12-31", "2024-01-31"], pd.to_datetime(["2024-02-29", "2024-03-31"])),
+        (["2023-11-30", "2023-12-30", "2024-01-30"], pd.to_datetime(["2024-02-29", "2024-03-30"])),
+        (pd.date_range("1750", periods=800, freq="YS", unit="s"), pd.to_datetime(["2550", "2551"])),
+        (pd.period_range("2023Q1", periods=4, freq="Q"), pd.period_range("2024Q1", periods=2, freq="Q")),
+        ([10, 20, 40], [50, 60]),
+    ],
+)
+def test_text_periods_far_years_and_step_numbers_continue(stamps, future):
+    assert list(run(dated(stamps))[0].ds) == list(future)
+
+
+@pytest.mark.parametrize("ids", [[7, 1], ["01", "1"], pd.Categorical(["b", "a"])])
+@pytest.mark.parametrize("names", [("unique_id", "ds", "y"), ("item_id", "timestamp", "target")])
+def test_long_frames_keep_their_ids_names_and_types_and_ignore_covariates(ids, names):
+    key, time, target = names
+    days = pd.date_range("2024-01-01", periods=3)
+    frame = pd.DataFrame(
+        {key: pd.Series(ids).repeat([3, 1]), time: [*days, days[0]], target: [1, 2, 3, 9], "price": 50}
+    )
+    before = frame.copy()
+    result, _ = run(frame)
+    assert list(result) == [key, time, *(f"0.{level}" for level in range(1, 10))]
+    assert result[key].dtype == frame[key].dtype
+    assert list(zip(result[key], result[time].dt.day, result["0.5"], strict=True)) == [
+        (ids[0], 4, 3), (ids[0], 5, 3), (ids[1], 2, 9), (ids[1], 3, 9),
+    ]  # fmt: skip
+    pd.testing.assert_frame_equal(run(frame.set_index([key, time]))[0], result)
+    pd.testing.assert_frame_equal(frame, before)
+
+
+def test_a_wide_frame_names_its_empty_column_and_forecasts_the_others():
+    frame = pd.DataFrame(
+        {"a": [1, 2], "void": nan, 3: pd.array([5, None], "Int64")}, pd.date_range("2024", periods=2)
+    )
+    with pytest.warns(UserWarning, match="no forecast: void"):
+        result, _ = run(frame, 1)
+    assert list(zip(result.variate, result["0.5"], strict=True)) == [("a", 2), (3, 5)]
+
+
+def test_text_columns_that_tell_rows_apart_are_ids_and_each_variate_is_a_series():
+    index = pd.MultiIndex.from_product([["n", "s"], ["x", "z"], pd.date_range("2024", periods=4)])
+    frame = pd.DataFrame(
+        {"sold": range(16), "kept": range(100, 116)}, index.set_names(["area", "kind", "day"])
+    )
+    result, _ = run(frame.assign(weather=list("abbabaab" * 2)), 1)
+    assert result.set_index(["area", "kind", "variate"])["0.5"].to_dict() == {
+        (*key, name): rows[name].max() for key, rows in frame.groupby(["area", "kind"]) for name in frame
+    }
+
+
+def test_repeated_stamps_are_averaged_and_freq_resamples():
+    np.testing.assert_array_equal(run(dated(["2024-01-01", "2024-01-02", "2024-01-02"]))[1], [[0, 1.5]])
+    result, seen = run(dated(["2024-01-01 00:07", "2024-01-01 00:31", "2024-01-01 02:02"]), 1, freq="h")
+    np.testing.assert_array_equal(seen, [[0.5, nan, 2]])
+    assert result.ds.item() == pd.Timestamp("2024-01-01 03:00")
+
+
+@pytest.mark.parametrize(
+    ("frame", "words"),
+    [
+        (dated([]), "empty"),
+        (dated(["01/02/2024", "02/02/2024"]), "ISO 8601"),
+        (dated(["2024-01-01", None]), "empty in row 1"),
+        (dated(["2024-01-01"]), "pass a freq"),
+        (dated(pd.to_datetime([0, 17, 101, 230, 999], unit="s")), "irregular"),
+        (dated(pd.to_datetime([0, 1, 2, 3, 3_000_000_000], unit="s")), "astray"),
+        (dated(pd.date_range("2024", periods=5).repeat(2)), "id_columns"),
+        (pd.DataFrame({"when": ["2024-01-02", "2024-01-01"], "y": [1, 2]}), "time_column"),
+    ],
+)
+def test_an_unusable_frame_is_refused_with_the_cause(frame, words):
+    with pytest.raises(KairosError, match=words):
+        run(frame)
+
+
+def test_predict_df_gives_the_numbers_of_predict_and_passes_options_on():
+    forecaster = Forecaster(KairosModel(KairosConfig.preset("nano")))
+    series = pd.Series(np.sin(np.arange(50.0)), pd.date_range("2024", periods=50))
+    result = forecaster.predict_df(series, 3, flip=False)
+    np.testing.assert_array_equal(result.iloc[:, 2:].T, forecaster.predict([series], 3, flip=False)[0])
