@@ -3,14 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from corpus.errors import UserError
 from kairos.config import QUANTILES, KairosConfig
-from kairos.errors import KairosError
 
 if TYPE_CHECKING:
     from kairos.forecasting.forecaster import Forecaster
     from kairos.model import KairosModel
 
-__all__ = ["QUANTILES", "Forecaster", "KairosConfig", "KairosError", "KairosModel"]
+__all__ = ["QUANTILES", "Forecaster", "KairosConfig", "KairosModel", "UserError"]
 
 
 def __getattr__(name: str) -> Any:

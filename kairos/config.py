@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
-from kairos.errors import KairosError
+from corpus.errors import UserError
 
 QUANTILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
@@ -69,7 +69,7 @@ class KairosConfig(BaseModel):
     @classmethod
     def preset(cls, name: str, **changes: Any) -> "KairosConfig":
         if name not in PRESETS:
-            raise KairosError(f"unknown model preset {name!r}: choose from {', '.join(PRESETS)}")
+            raise UserError(f"unknown model preset {name!r}: choose from {', '.join(PRESETS)}")
         return cls(**{**PRESETS[name], **changes})
 
     @property

@@ -6,9 +6,9 @@ import re
 import tempfile
 from typing import Any
 
+from corpus.errors import UserError
 from kairos import storage
 from kairos.config import KairosConfig
-from kairos.errors import KairosError
 from kairos.model import KairosModel
 
 FORMAT_VERSION = 1
@@ -41,19 +41,19 @@ def load_model(source: str) -> tuple[KairosModel, dict[str, Any]]:
         content = json.loads(storage.read_bytes(f"{folder}/{CONFIG}"))
         version = content["format_version"]
         if version != FORMAT_VERSION:
-            raise KairosError(
+            raise UserError(
                 f"{source} has model format {version}, and this release reads {FORMAT_VERSION}: "
                 "upgrade kairos-pretrain"
             )
         model = KairosModel(KairosConfig(**content["model"]))
         model.load_state_dict(storage.read_tensors(f"{folder}/{WEIGHTS}"))
         return model, content["provenance"]
-    except KairosError:
+    except UserError:
         raise
     except FileNotFoundError as error:
-        raise KairosError(f"{folder} is damaged: it has no {WEIGHTS}") from error
+        raise UserError(f"{folder} is damaged: it has no {WEIGHTS}") from error
     except (ValueError, KeyError, TypeError, RuntimeError) as error:
-        raise KairosError(
+        raise UserError(
             f"{folder}/{CONFIG} is damaged, or does not describe a kairos-pretrain model with these weights"
         ) from error
 
@@ -65,11 +65,11 @@ def _locate(source: str) -> str:
         if CONFIG in storage.names_in(folder):
             return folder
     if "run.json" in storage.names_in(source):
-        raise KairosError(f"the run {source} has not finished: repeat its `kairos pretrain` command")
+        raise UserError(f"the run {source} has not finished: repeat its `kairos pretrain` command")
     # A mistyped path under an existing folder is not sent to the Hub.
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not os.path.exists(source.split("/")[0]):
         return _download(source)
-    raise KairosError(f"no model at {source}: give a finished run, a folder with {CONFIG}, or a Hub id")
+    raise UserError(f"no model at {source}: give a finished run, a folder with {CONFIG}, or a Hub id")
 
 
 def _download(repository: str) -> str:
@@ -78,10 +78,10 @@ def _download(repository: str) -> str:
     try:
         folder = snapshot_download(repository, allow_patterns=[CONFIG, WEIGHTS])
     except Exception as error:  # the Hub client raises its HTTP library's errors too
-        raise KairosError(
+        raise UserError(
             f"no model at {repository}: it is not a folder here, and the Hugging Face Hub "
             f"did not give it ({type(error).__name__})"
         ) from error
     if CONFIG not in storage.names_in(folder):
-        raise KairosError(f"the Hub repository {repository} has no {CONFIG}")
+        raise UserError(f"the Hub repository {repository} has no {CONFIG}")
     return folder

@@ -15,14 +15,14 @@ import torch
 from fsspec.implementations.local import LocalFileSystem
 from torch import Tensor
 
-from kairos.errors import KairosError
+from corpus.errors import UserError
 
 T = TypeVar("T")
 PATIENCE = 180.0  # seconds for which a store that has answered before is tried again
 _answered: set[str] = set()
 
 
-class Damaged(KairosError):
+class Damaged(UserError):
     """A file is there, but is not what was written."""
 
 
@@ -39,7 +39,7 @@ def _patiently(url: str, action: Callable[[fsspec.AbstractFileSystem, str], T]) 
             raise
         except Exception as error:  # each client library has its own error types
             if store not in _answered or time.monotonic() - started > PATIENCE:
-                raise KairosError(f"cannot reach {url}: {error}") from error
+                raise UserError(f"cannot reach {url}: {error}") from error
             time.sleep(1)
         else:
             _answered.add(store)
@@ -93,7 +93,7 @@ def write_bytes(url: str, data: bytes) -> None:
         partial.replace(path)
     except OSError as error:
         partial.unlink(missing_ok=True)
-        raise KairosError(f"cannot write {path}: {error.strerror}") from error
+        raise UserError(f"cannot write {path}: {error.strerror}") from error
 
 
 def write_json(url: str, content: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kairos.errors import KairosError
+from corpus.errors import UserError
 
 DAY = 86_400_000_000  # stamps are counted in microseconds
 
@@ -44,7 +44,7 @@ def fit_grids(labels: Sequence[str], stamps: Sequence[pd.Index], freq: str | Non
         if grid is None or len(each) < max(enough, 0.9 * (grid.cells[-1] + 1)):
             grid = follow(each, usual) or grid
         if grid is None:
-            raise KairosError(f"the stamps of {label} are irregular or too few: pass a freq, such as 'h'")
+            raise UserError(f"the stamps of {label} are irregular or too few: pass a freq, such as 'h'")
         refuse_empty_span(label, grid.cells[-1], len(each))
         grids[key] = grid
     return [grids[key] for key in keys]
@@ -83,7 +83,7 @@ def follow(stamps: pd.Index, rule: Rule | None) -> Grid | None:
 
 def resampled(label: str, stamps: pd.Index, freq: str) -> Grid:
     if not isinstance(stamps, pd.DatetimeIndex):
-        raise KairosError("freq needs a time column of dates")
+        raise UserError("freq needs a time column of dates")
     step = pd.date_range(stamps[0], periods=2, freq=freq).diff()[1]
     refuse_empty_span(label, (stamps[-1] - stamps[0]) // step, len(stamps))
     sizes = stamps.to_series().resample(freq).size()
@@ -93,7 +93,7 @@ def resampled(label: str, stamps: pd.Index, freq: str) -> Grid:
 
 def refuse_empty_span(label: str, steps: int, rows: int) -> None:
     if steps > max(1_000_000, 100 * rows):
-        raise KairosError(f"{label} has {rows:,} rows over {steps:,} steps: is a stamp astray?")
+        raise UserError(f"{label} has {rows:,} rows over {steps:,} steps: is a stamp astray?")
 
 
 def numbers(stamps: pd.Index) -> Ticks:

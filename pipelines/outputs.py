@@ -12,9 +12,9 @@ from typing import BinaryIO
 import fsspec
 import pandas as pd
 
+from corpus.errors import UserError
 from corpus.files.folder import public
 from pipelines.cluster import lasting_output
-from pipelines.errors import PipelineError
 
 FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@]|[\t\r]")  # a signed number is no formula
 
@@ -22,20 +22,20 @@ FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@]|[\t\r]")  # a signed numb
 def check_output(path: str, suffixes: tuple[str, ...], overwrite: bool, source: str | None = None) -> None:
     """Refuse, before any work is done, an output that cannot or must not be written."""
     if public(path) != path:
-        raise PipelineError(f"{public(path)}: give credentials in the environment, not in the URL")
+        raise UserError(f"{public(path)}: give credentials in the environment, not in the URL")
     filesystem, target = fsspec.url_to_fs(lasting_output(path))
     if not target.lower().endswith(suffixes):
-        raise PipelineError(f"{path} must end in {' or '.join(suffixes)}")
+        raise UserError(f"{path} must end in {' or '.join(suffixes)}")
     if not filesystem.exists(target):
         return
     if source is not None:
         read = fsspec.url_to_fs(source if "://" in source else os.path.realpath(source))[1].rstrip("/")
         if target == read or fnmatchcase(target, read) or fnmatchcase(target, f"{read}/*"):
-            raise PipelineError(f"{path} is the input, or in it: choose another name for the output")
+            raise UserError(f"{path} is the input, or in it: choose another name for the output")
     if not filesystem.isfile(target):
-        raise PipelineError(f"{path} exists and is not a file")
+        raise UserError(f"{path} exists and is not a file")
     if not overwrite:
-        raise PipelineError(f"{path} already exists: choose another name, or pass --overwrite")
+        raise UserError(f"{path} already exists: choose another name, or pass --overwrite")
 
 
 @contextmanager
@@ -49,7 +49,7 @@ def create(path: str, overwrite: bool = False) -> Iterator[BinaryIO]:
         with filesystem.open(partial, "wb") as file:
             yield file
         if not overwrite and filesystem.exists(target) and not _same(filesystem, partial, target):
-            raise PipelineError(f"{path} already exists: choose another name, or pass --overwrite")
+            raise UserError(f"{path} already exists: choose another name, or pass --overwrite")
         filesystem.mv(partial, target)
     finally:
         if filesystem.exists(partial):

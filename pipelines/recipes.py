@@ -5,7 +5,7 @@ from typing import Any
 
 import fsspec
 
-from pipelines.errors import PipelineError
+from corpus.errors import UserError
 
 
 def read_recipe(path: str | None) -> dict[str, Any]:
@@ -16,4 +16,4 @@ def read_recipe(path: str | None) -> dict[str, Any]:
         with fsspec.open(path, "rt", encoding="utf-8-sig") as file:
             return tomllib.loads(file.read())
     except (OSError, ValueError) as error:
-        raise PipelineError(f"cannot read the recipe {path}: {error}") from error
+        raise UserError(f"cannot read the recipe {path}: {error}") from error

@@ -15,11 +15,11 @@ import pyarrow.parquet as pq
 import synth
 from corpus.build.ingest import Batch, Remarks
 from corpus.build.run import MapTasks
+from corpus.errors import UserError
 from corpus.files.folder import FIRST_CONTACT, Folder
 from corpus.files.lock import exclusive, refuse_foreign
 from corpus.packed import Packed
 from corpus.store.manifest import Dataset, checksum
-from pipelines.errors import PipelineError
 
 DATASET = "synthetic"
 BLOCK_POINTS = 8_000_000
@@ -72,7 +72,7 @@ def blocks(settings: synth.SynthSettings) -> list[Block]:
         family: min(max(BLOCK_POINTS // settings.length_of(family), 1), BLOCK_SERIES) for family in counts
     }
     if sum(counts[family] // size for family, size in sizes.items()) > MOST_BLOCKS:
-        raise PipelineError(
+        raise UserError(
             f"{settings.series:,} synthetic series need over {MOST_BLOCKS:,} parts: ask for fewer"
         )
     return [
@@ -94,7 +94,7 @@ def check_export(out: str, settings: synth.SynthSettings) -> bytes:
     record = {"format_version": 1, "generators": synth.VERSION, "synthetic": settings.model_dump(mode="json")}
     wanted = json.dumps(record, indent=1).encode()
     if folder.read(SETTINGS_FILE) not in (None, wanted):
-        raise PipelineError(f"{folder.path} was generated with other settings: choose another output")
+        raise UserError(f"{folder.path} was generated with other settings: choose another output")
     return wanted
 
 

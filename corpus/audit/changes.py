@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from corpus.audit.facts import Audit
 from corpus.audit.text import aligned, listed, percent, printable
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.store.manifest import Manifest
 
 CHANGES = ("added", "removed", "rejected", "restored", "changed", "retiered")
@@ -13,7 +13,7 @@ SHOWN = 20
 
 def comparison(audit: Audit) -> str:
     if audit.old is None:
-        raise CorpusError("there is no corpus to compare with")
+        raise UserError("there is no corpus to compare with")
     lines = [
         f"{label}  {printable(corpus.path)}  fingerprint {corpus.fingerprint[:16]}"
         for label, corpus in (("old", audit.old), ("new", audit.corpus))

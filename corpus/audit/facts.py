@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 
 from corpus.audit import views
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.store.corpus import Corpus
 
 Row = dict[str, Any]
@@ -36,7 +36,7 @@ class Audit:
         with views.plain_errors():
             result = self.connection.sql(query)
             if result is None:
-                raise CorpusError("the SQL returns no rows: end it with a query, such as FROM datasets")
+                raise UserError("the SQL returns no rows: end it with a query, such as FROM datasets")
             with result.to_arrow_reader(10_000) as reader:
                 yield pa.RecordBatch.from_pylist([], reader.schema)
                 yield from reader

@@ -15,7 +15,7 @@ import duckdb
 import numpy as np
 from fsspec import AbstractFileSystem
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.sampling.mixture import MixtureSettings, mixture_of
 from corpus.store.catalog import catalog_damage, catalog_name
@@ -195,7 +195,7 @@ class CatalogFiles(AbstractFileSystem):
 
     def _fetch(self, path: str) -> bytes:
         if (part := self._parts.get(path)) is None:
-            raise CorpusError(f"{path} is not a file of the catalog")
+            raise UserError(f"{path} is not a file of the catalog")
         data = self._folder.read(catalog_name(part))
         if fault := catalog_damage(part, data):
             raise damaged(self._folder, part, fault)
@@ -203,7 +203,7 @@ class CatalogFiles(AbstractFileSystem):
 
     def open(self, path: str, mode: str = "rb", **_: Any) -> io.BytesIO:
         if mode != "rb":
-            raise CorpusError("an audit never writes to its corpus")
+            raise UserError("an audit never writes to its corpus")
         return io.BytesIO(self._bytes(path))
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
@@ -212,7 +212,7 @@ class CatalogFiles(AbstractFileSystem):
         return {"name": path, "type": "file", "size": len(self._bytes(path))}
 
     def ls(self, path: str, detail: bool = True, **_: Any) -> list[str]:
-        raise CorpusError("an audit never writes to its corpus")  # only a partitioned COPY lists a folder
+        raise UserError("an audit never writes to its corpus")  # only a partitioned COPY lists a folder
 
     def glob(self, path: str, **_: Any) -> list[str]:
         return [path] if path in self._parts else []
@@ -263,7 +263,7 @@ def connect(
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """DuckDB's message as a CorpusError, without its copy of the query or of a Python stack."""
+    """DuckDB's message as a UserError, without its copy of the query or of a Python stack."""
     try:
         yield
     except (duckdb.Error, OSError, RuntimeError) as error:  # Arrow's reader raises OSError
@@ -273,4 +273,4 @@ def plain_errors() -> Iterator[None]:
             raise KeyboardInterrupt from error
         if message.startswith("Permission Error"):
             message += " (these queries only read the catalog: for other files, see `kairos audit --views`)"
-        raise CorpusError(message.rpartition("CorpusError: ")[2]) from error
+        raise UserError(message.rpartition("UserError: ")[2]) from error

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from corpus.build.settings import SourceSettings
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.files.folder import public
 from corpus.matching import LeakIndex
 from corpus.packed import Packed
@@ -70,7 +70,7 @@ def _named_series(source: SourceSettings, records: list[Benchmark]) -> Iterator[
             count, points = count + 1, points + int(np.isfinite(series.values).sum())
             yield f"{name}/{series.item_id}", series.values
     if not points:
-        raise CorpusError(f"{public(source.source)}: no values to check against")
+        raise UserError(f"{public(source.source)}: no values to check against")
     files = tuple(sorted(map(_sha256, {file for piece in plan.pieces for file in piece.files})))
     content = checksum("".join(files).encode())
     records.append(

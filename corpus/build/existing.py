@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from corpus.build.ingest import dataset_prefix, read_receipt
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.files.lock import refuse_foreign
 from corpus.store.catalog import catalog_name
@@ -42,14 +42,14 @@ def refuse_omissions(
     wanted = {dataset.name for dataset in datasets}
     if omitted := [d.name for d in old.datasets if d.name not in wanted and d.name not in drop]:
         others = f" and {len(omitted) - 3} more" if len(omitted) > 3 else ""
-        raise CorpusError(
+        raise UserError(
             f"{folder.path} holds {', '.join(omitted[:3])}{others}, which this command leaves out: list "
             f"every dataset, choose another output, or remove it with --drop {omitted[0]}"
         )
     for before in old.checked_against:
         again = any(before.name == now.name or before.checksum == now.checksum for now in benchmarks)
         if not again and before.name not in drop:
-            raise CorpusError(
+            raise UserError(
                 f"{folder.path} keeps out copies of {before.name}, and this command would let them in: "
                 f"add --exclude {before.source}, or end that check with --drop {before.name}"
             )
@@ -74,7 +74,7 @@ def refuse_replacements(
         had, has = (sum(p.series for p in some if p.dataset == before.name) for some in (old.parts, parts))
         replaced = sources[before.name] != before.source and before.name not in continued
         if replaced or (had and not has) or (before.origin == "synthetic" and has < had):
-            raise CorpusError(
+            raise UserError(
                 f"{folder.path} holds other data named {before.name} ({had:,} series; {before.source}): "
                 f"choose another output, or replace it with --drop {before.name}"
             )

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpus.build.ingest import read_receipt
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.store.catalog import write_catalog
 from corpus.store.manifest import Part
@@ -22,7 +22,7 @@ def finish(folder: Folder, tiers: TierSettings, batch: list[Unfinished]) -> tupl
     for name, verdicts in batch:
         found = read_receipt(folder, name)
         if found is None:
-            raise CorpusError(f"{folder.path}/{name} was damaged or removed during the build: rerun it")
+            raise UserError(f"{folder.path}/{name} was damaged or removed during the build: rerun it")
         receipt, rows = found
         if verdicts is not None:
             rows = _apply(verdicts, rows)

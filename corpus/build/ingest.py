@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from corpus.build.benchmarks import Benchmarks
 from corpus.build.duplicates import KEY_COLUMNS
 from corpus.build.statistics import describe, needs_float64
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.matching import duplicate_keys
 from corpus.packed import Packed
@@ -42,7 +42,7 @@ class Remarks:
 
     def bad_file(self, error: BadFile) -> None:
         if not self.skip_bad_files:
-            raise CorpusError(f"{error} (finished parts are kept; {SKIP_HINT})") from error
+            raise UserError(f"{error} (finished parts are kept; {SKIP_HINT})") from error
         self.skipped[error.file] = error.cause
 
 

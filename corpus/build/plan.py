@@ -14,7 +14,7 @@ import pyarrow as pa
 from corpus.build.benchmarks import Benchmarks, index_benchmarks
 from corpus.build.ingest import SKIP_HINT, Batch, Input, Remarks
 from corpus.build.settings import BuildSettings, DatasetSettings
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.files.folder import Folder, public
 from corpus.packed import Packed
 from corpus.readers import Piece, plan_source, read_piece
@@ -89,7 +89,7 @@ def refuse_overlap(settings: BuildSettings, folder: Folder) -> None:
         same = [a == b or fnmatchcase(a, b) for a, b in zip(ours, theirs, strict=False)]
         deep = theirs.index("**") if "**" in theirs else None
         if all(same[:deep]) and len(ours) >= len(theirs[:deep]):
-            raise CorpusError(
+            raise UserError(
                 f"the output {folder.path} is inside the source {source.location}: put it elsewhere"
             )
 
@@ -119,12 +119,12 @@ def _expand(entry: DatasetSettings) -> list[DatasetSettings]:
         filesystem, root = fsspec.core.url_to_fs(entry.source)
         found = filesystem.ls(root, detail=True)
     except Exception as error:  # each client library has its own error types
-        raise CorpusError(public(f"{entry.source}: cannot be listed ({error})")) from error
+        raise UserError(public(f"{entry.source}: cannot be listed ({error})")) from error
     folders = (e["name"] for e in found if e["type"] == "directory" or filesystem.isdir(e["name"]))
     names = sorted(folder.rstrip("/").rpartition("/")[2] for folder in folders)
     names = [name for name in names if not any(fnmatchcase(name, p) for p in (".*", *entry.without))]
     if not names:
-        raise CorpusError(f"{public(entry.source)}: the collection has no subfolders")
+        raise UserError(f"{public(entry.source)}: the collection has no subfolders")
     return [
         entry.model_copy(
             update={"source": f"{entry.source.rstrip('/')}/{name}", "name": f"{entry.title}/{name}"}
@@ -135,24 +135,22 @@ def _expand(entry: DatasetSettings) -> list[DatasetSettings]:
 
 def _check_names(settings: BuildSettings, names: list[str]) -> None:
     if not names:
-        raise CorpusError("nothing to build: give a SOURCE, --synthetic N, or a recipe that lists datasets")
+        raise UserError("nothing to build: give a SOURCE, --synthetic N, or a recipe that lists datasets")
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
-        raise CorpusError(
+        raise UserError(
             f"{count} datasets are named {name}: list each once, or give each a `name` in a recipe"
         )
     for what, given in (("tier", settings.tiers.pinned), ("weight", settings.weights)):
         for name in sorted(given.keys() - set(names)):
             closest = difflib.get_close_matches(name, names, 1, 0)[0]
-            raise CorpusError(
-                f"a {what} is set for {name}, but no dataset has that name (closest: {closest})"
-            )
+            raise UserError(f"a {what} is set for {name}, but no dataset has that name (closest: {closest})")
 
 
 def _plan_dataset(source: DatasetSettings, skip_bad_files: bool) -> tuple[Dataset, Sequence[Input]]:
     plan = plan_source(source.source, source.options, PIECE_POINTS)
     if plan.failures and not skip_bad_files:
-        raise CorpusError(f"{plan.failures[0]} ({SKIP_HINT})") from plan.failures[0]
+        raise UserError(f"{plan.failures[0]} ({SKIP_HINT})") from plan.failures[0]
     dataset = Dataset(
         name=source.title,
         source=source.location,

@@ -14,7 +14,7 @@ from corpus.build.duplicates import Duplicates
 from corpus.build.finish import Unfinished, finish
 from corpus.build.ingest import Receipt, ingest, receipt_name
 from corpus.build.plan import Plan
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.files.folder import FIRST_CONTACT, Folder
 from corpus.files.lock import exclusive
 from corpus.store.corpus import Corpus
@@ -64,7 +64,7 @@ def run_build(out: str, plan: Plan, map_tasks: MapTasks = map, drop: Collection[
         stored = [part for receipt in receipts for part in receipt.parts]
         if not stored:
             causes = [f"{file}: {cause}" for d in datasets for file, cause in d.skipped.items()]
-            raise CorpusError(": ".join(["no series could be read", *causes[:1]]))
+            raise UserError(": ".join(["no series could be read", *causes[:1]]))
         existing.refuse_replacements(folder, old, datasets, stored, drop)
 
         duplicates.resolve()

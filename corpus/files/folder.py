@@ -13,7 +13,7 @@ import fsspec
 import tensorstore as ts
 from fsspec.implementations.local import LocalFileSystem
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 
 T = TypeVar("T")
 ByteRange = tuple[str, int, int]  # file name, start, stop
@@ -42,7 +42,7 @@ class Folder:
     def __init__(self, path: str | os.PathLike[str], patience: float = PATIENCE) -> None:
         url, options = os.fspath(path), dict[str, Any]()
         if public(url) != url:
-            raise CorpusError(f"{public(url)}: give credentials in the environment, not in the corpus's URL")
+            raise UserError(f"{public(url)}: give credentials in the environment, not in the corpus's URL")
         self._s3 = url.startswith("s3://")
         if self._s3:
             endpoint, region = s3_settings()
@@ -71,7 +71,7 @@ class Folder:
             try:
                 self._patiently(lambda: self.fs.pipe_file(target, data))
             except FileNotFoundError as error:  # no such bucket
-                raise CorpusError(f"cannot write to {self.path}: {error}") from error
+                raise UserError(f"cannot write to {self.path}: {error}") from error
             return
         draft = Path(f"{self.root}/.{uuid.uuid4().hex}.draft")
         try:
@@ -83,7 +83,7 @@ class Folder:
             draft.replace(target)
         except OSError as error:
             draft.unlink(missing_ok=True)
-            raise CorpusError(f"cannot write {target}: {error.strerror}") from error
+            raise UserError(f"cannot write {target}: {error.strerror}") from error
 
     def ensure(self, name: str, data: bytes) -> bool:
         """Write the file unless it holds these bytes already. True if it was written."""
@@ -181,6 +181,6 @@ class Folder:
                 )
                 if refused or time.monotonic() + pause > deadline:
                     cause = public(str(error).partition(" [")[0])
-                    raise CorpusError(f"cannot reach {self.path}: {cause}") from error
+                    raise UserError(f"cannot reach {self.path}: {cause}") from error
                 time.sleep(pause)
                 pause = min(2 * pause, 8.0)

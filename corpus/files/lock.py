@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.files.folder import Folder
 
 HEARTBEAT = 3.0  # seconds between renewals of a lease on object storage
@@ -21,9 +21,9 @@ def refuse_foreign(folder: Folder, marker: str) -> None:
     """An output must be absent, empty, or marked by an earlier run."""
     names = [name for name in folder.names() if name != "lost+found"]
     if folder.is_file():
-        raise CorpusError(f"{folder.path} is a file: the output must be a new or empty folder")
+        raise UserError(f"{folder.path} is a file: the output must be a new or empty folder")
     if names and marker not in names:
-        raise CorpusError(
+        raise UserError(
             f"{folder.path} holds other files ({names[0]}) and is left as it is: choose a new or empty folder"
         )
 
@@ -33,8 +33,8 @@ def exclusive(folder: Folder, marker: str) -> AbstractContextManager[Confirm]:
     return _file_lock(folder, marker) if folder.local else _lease(folder, marker)
 
 
-def _busy(folder: Folder) -> CorpusError:
-    return CorpusError(f"another run is writing {folder.path}: wait for it to end, or choose another output")
+def _busy(folder: Folder) -> UserError:
+    return UserError(f"another run is writing {folder.path}: wait for it to end, or choose another output")
 
 
 @contextmanager
@@ -69,7 +69,7 @@ def _lease(folder: Folder, marker: str) -> Iterator[Confirm]:
             raise _busy(folder)
 
     def renew() -> None:
-        with suppress(CorpusError):  # the build meets the same outage, or the loss, by itself
+        with suppress(UserError):  # the build meets the same outage, or the loss, by itself
             while not finished.wait(HEARTBEAT):
                 confirm()
                 folder.write(marker, b"%s %d" % (token, time.monotonic_ns()))
@@ -83,6 +83,6 @@ def _lease(folder: Folder, marker: str) -> Iterator[Confirm]:
         finished.set()
         renewer.join(HEARTBEAT)
         brief = Folder(folder.path, patience=0)  # a lease that cannot be released goes stale
-        with suppress(CorpusError):
+        with suppress(UserError):
             if (brief.read(marker) or b"").startswith(token):
                 brief.write(marker, b"")

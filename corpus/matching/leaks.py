@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.matching.fingerprints import ENTRY, SPAN, STEP, workspace
 from corpus.matching.search import Benchmark, Table, benchmark_entries, search, sorted_table
 from corpus.matching.whole import WholeSeries
@@ -59,7 +59,7 @@ class LeakIndex:
         names, levels, units, keys, offsets, stored = [], [], [], [], [0], bytearray()
         for name, values in series:
             if offsets[-1] + len(values) >= MOST_POINTS:
-                raise CorpusError(f"The data to exclude passes 2 billion points at {name}: exclude less.")
+                raise UserError(f"The data to exclude passes 2 billion points at {name}: exclude less.")
             values = np.where(np.isfinite(values), values, np.nan).astype(np.float64)
             level, unit, standard = _standardise(values)
             keys.append(WholeSeries.keys_of(values))

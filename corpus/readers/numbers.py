@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.options import ReadOptions
 
 MISSING = frozenset({
@@ -120,14 +120,14 @@ def parse_numbers(
         )
         if mark is None and len(doubtful):
             problem = f"column {name!r}: {doubtful[0].as_py()} may be a decimal or thousands"
-            raise CorpusError(f"{problem}, and the file does not settle it; pass --decimal . or --decimal ,")
+            raise UserError(f"{problem}, and the file does not settle it; pass --decimal . or --decimal ,")
         if mark == ",":
             notes.append("numbers have decimal commas")
         parsed[name] = floats(_plain(name, cells, columns[name], mark or "."), options)
     return {name: parsed[name] for name in columns}
 
 
-class BadCell(CorpusError):
+class BadCell(UserError):
     """A cell that cannot be read. The row tells which of several joined files is at fault."""
 
     def __init__(self, message: str, row: int) -> None:

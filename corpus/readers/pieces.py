@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.formats.arrow import Arrow
 from corpus.readers.formats.blocks import Block, Container, bundles
 from corpus.readers.formats.csv import Delimited
@@ -124,7 +124,7 @@ def _open(file: File, options: ReadOptions, limit: int) -> Opened | BadFile:
             container: Container
             if (kind := file.format()) in ("parquet", "arrow"):
                 if file.compression:
-                    raise CorpusError(f"{kind.title()} is read in place; decompress the file first")
+                    raise UserError(f"{kind.title()} is read in place; decompress the file first")
                 container = Parquet(file) if kind == "parquet" else Arrow(file)
             else:
                 container = TEXT_FORMATS[kind](file, options)

@@ -14,7 +14,7 @@ import fsspec
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 
 FORMATS = {
     ".csv": "csv", ".tsv": "csv", ".txt": "csv", ".parquet": "parquet", ".pq": "parquet",
@@ -30,7 +30,7 @@ NOT_DATA = re.compile(
 WILDCARD = re.compile(r"[*?\[]")
 
 
-class BadFile(CorpusError):
+class BadFile(UserError):
     """One file cannot be read; the source's other files may be fine."""
 
     def __init__(self, file: str, cause: str, shown: str, url: str) -> None:
@@ -97,16 +97,16 @@ class File:
 
     def format(self) -> str:
         if self.size == 0:
-            raise CorpusError("the file is empty")
+            raise UserError("the file is empty")
         head = self.read(0, 64)
         if head.startswith(b"version https://git-lfs"):
-            raise CorpusError("this is a Git LFS pointer, not the data; fetch it with `git lfs pull`")
+            raise UserError("this is a Git LFS pointer, not the data; fetch it with `git lfs pull`")
         if head.startswith(b"PAR1"):
             return "parquet"
         if head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
             return "arrow"
         if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            raise CorpusError("archives and workbooks are not read; unpack it, or save the sheet as CSV")
+            raise UserError("archives and workbooks are not read; unpack it, or save the sheet as CSV")
         return FORMATS.get(self.suffix, "csv")
 
     def fault(self, cause: str) -> BadFile:
@@ -119,7 +119,7 @@ class File:
             yield
         except (BadFile, MemoryError):
             raise
-        except CorpusError as error:
+        except UserError as error:
             raise self.fault(str(error)) from error
         except UnicodeError as error:
             raise self.fault("the text is not UTF-8; name its encoding, as in --encoding cp1252") from error
@@ -169,13 +169,13 @@ def find_files(source: str | os.PathLike[str], notes: list[str]) -> list[File]:
             if not NOT_DATA.search(name) and not name.endswith("/")
         ]
     except FileNotFoundError as error:
-        raise CorpusError(f"{shown}: no such file or folder") from error
+        raise UserError(f"{shown}: no such file or folder") from error
     except Exception as error:
-        raise CorpusError(f"{shown}: cannot be listed ({public(str(error))})") from error
+        raise UserError(f"{shown}: cannot be listed ({public(str(error))})") from error
     data = [file for file in files if file.suffix in FORMATS.keys() - {".txt"} or file.suffix == ".bin"]
     data = data or [file for file in files if file.suffix == ".txt"]
     if not data:
-        raise CorpusError(f"{public(os.fspath(source))}: no data files here ({', '.join(FORMATS)})")
+        raise UserError(f"{public(os.fspath(source))}: no data files here ({', '.join(FORMATS)})")
     if others := sorted({file.name for file in files} - {file.name for file in data}):
         notes.append(f"files not read: {listed(others)}")
     return data

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.sampling.mixture import MixtureSettings, mixture_of
 from corpus.store.catalog import read_catalog
 from corpus.store.corpus import Corpus
@@ -69,7 +69,7 @@ class Sampler:
         self.validation, self.by_series = validation, not held_out
         names = {dataset.name for dataset in corpus.manifest.datasets}
         if unknown := sorted(set(held_out) - names):
-            raise CorpusError(f"{corpus.path} has no dataset named {unknown[0]!r} to hold out")
+            raise UserError(f"{corpus.path} has no dataset named {unknown[0]!r} to hold out")
 
         without = names - set(held_out) if validation and held_out else held_out
         self.mixture = mixture_of(corpus.manifest, settings, without)
@@ -77,9 +77,9 @@ class Sampler:
         if validation and self.by_series:
             share = share * (self.mixture.series >= HOLD_OUT_EVERY)
         if not validation and not share.any():
-            raise CorpusError(f"{corpus.path} has no kept series with a weight above 0 to train on")
+            raise UserError(f"{corpus.path} has no kept series with a weight above 0 to train on")
         if validation and held_out and not share.any():
-            raise CorpusError(
+            raise UserError(
                 f"no series to validate on: {', '.join(held_out)} has none kept, or a weight of 0"
             )
         self._cells = np.flatnonzero(share)

@@ -7,7 +7,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.files.folder import FIRST_CONTACT, Folder
 from corpus.store.catalog import read_catalog
 from corpus.store.manifest import MARKER, Manifest, Part, read_manifest
@@ -27,8 +27,8 @@ class Corpus:
         manifest = read_manifest(Folder(path, FIRST_CONTACT))
         if manifest is None:
             if folder.read(MARKER) is not None:
-                raise CorpusError(f"the build of {folder.path} has not finished; rerun it to continue")
-            raise CorpusError(f"{folder.path} is not a corpus: it has no manifest.json")
+                raise UserError(f"the build of {folder.path} has not finished; rerun it to continue")
+            raise UserError(f"{folder.path} is not a corpus: it has no manifest.json")
         return cls(folder, manifest)
 
     def __reduce__(self) -> tuple[type["Corpus"], tuple[Folder, Manifest]]:
@@ -65,7 +65,7 @@ class Corpus:
         part_id, _, row = str(series_id).partition("-")
         part = self.parts.get(part_id)
         if part is None or not row.isdecimal() or int(row) >= part.series:
-            raise CorpusError(f"{self.path} has no series with the series_id {series_id!r}")
+            raise UserError(f"{self.path} has no series with the series_id {series_id!r}")
         if self._last_rows is None or self._last_rows[0] != part_id:
             self._last_rows = part_id, read_catalog(self.folder, part, ["offset", "length"])
         offset, length = (column[int(row)].as_py() for column in self._last_rows[1].columns)

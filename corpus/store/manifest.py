@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.files.folder import Folder
 
 FORMAT = "kairos-corpus"
@@ -111,7 +111,7 @@ def write_manifest(folder: Folder, manifest: Manifest) -> Manifest:
     return manifest
 
 
-class DamagedManifest(CorpusError):
+class DamagedManifest(UserError):
     """There is a manifest.json, but it is not one that a build wrote."""
 
 
@@ -126,7 +126,7 @@ def read_manifest(folder: Folder) -> Manifest | None:
         manifest = None
     version = manifest.format_version if manifest else _stated_version(text)
     if version != FORMAT_VERSION:
-        raise CorpusError(
+        raise UserError(
             f"{folder.path} has corpus format {version}; this version of kairos reads {FORMAT_VERSION}"
         )
     if manifest is None or manifest.fingerprint != manifest.content_hash():

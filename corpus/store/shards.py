@@ -14,7 +14,7 @@ import numpy as np
 import tensorstore as ts
 from numcodecs import blosc
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.files.folder import ByteRange, Folder
 from corpus.store.manifest import StoredPart, checksum
 
@@ -107,8 +107,8 @@ def store_damage(folder: Folder, part: StoredPart) -> str | None:
     return None
 
 
-def damaged(folder: Folder, part: StoredPart, fault: str) -> CorpusError:
-    return CorpusError(f"{part.label} in {folder.path} is damaged: {fault}; rerun the build to repair it")
+def damaged(folder: Folder, part: StoredPart, fault: str) -> UserError:
+    return UserError(f"{part.label} in {folder.path} is damaged: {fault}; rerun the build to repair it")
 
 
 class Store:
@@ -124,7 +124,7 @@ class Store:
         spans = []  # range number, part, shard, its name, first chunk, last chunk + 1
         for number, (part, start, stop) in enumerate(ranges):
             if not 0 <= start <= stop <= part.points:
-                raise CorpusError(f"{part.label} has {part.points} points, not {start} to {stop}")
+                raise UserError(f"{part.label} has {part.points} points, not {start} to {stop}")
             for shard in range(start // SHARD, -(-stop // SHARD) if stop > start else 0):
                 low, high = max(start - shard * SHARD, 0), min(stop - shard * SHARD, SHARD)
                 spans.append(

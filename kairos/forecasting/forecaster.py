@@ -12,9 +12,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from corpus.errors import UserError
 from kairos import model_files, storage
 from kairos.config import QUANTILES
-from kairos.errors import KairosError
 from kairos.forecasting.rollout import Rollout, roll_out
 from kairos.model import Intervention, KairosModel
 from kairos.scaling import Scale
@@ -37,12 +37,12 @@ class Forecaster:
         provenance: dict[str, Any] | None = None,
     ) -> None:
         if rollout not in get_args(Rollout):
-            raise KairosError(f"unknown rollout {rollout!r}: choose from {', '.join(get_args(Rollout))}")
+            raise UserError(f"unknown rollout {rollout!r}: choose from {', '.join(get_args(Rollout))}")
         if intervention not in (None, *get_args(Intervention)):
             choices = ", ".join(get_args(Intervention))
-            raise KairosError(f"unknown intervention {intervention!r}: choose from {choices}")
+            raise UserError(f"unknown intervention {intervention!r}: choose from {choices}")
         if batch_size < 1:
-            raise KairosError(f"the batch size must be at least 1, not {batch_size}")
+            raise UserError(f"the batch size must be at least 1, not {batch_size}")
         self.model, self.batch_size = model, batch_size
         self.rollout, self.intervention = rollout, intervention
         self.provenance = provenance or {}
@@ -60,7 +60,7 @@ class Forecaster:
         if path.startswith(model_files.HUB):
             model_files.upload_model(self.model, self.provenance, path.removeprefix(model_files.HUB))
         elif not overwrite and {model_files.CONFIG, model_files.WEIGHTS} & {*storage.names_in(path)}:
-            raise KairosError(f"{path} already holds a model: pass overwrite=True to replace it")
+            raise UserError(f"{path} already holds a model: pass overwrite=True to replace it")
         else:
             model_files.save_model(self.model, self.provenance, path)
 
@@ -78,7 +78,7 @@ class Forecaster:
         at 0 or above where its history is.
         """
         if not 1 <= operator.index(horizon) <= MAX_HORIZON:
-            raise KairosError(f"the horizon must be from 1 to {MAX_HORIZON:,}, not {horizon}")
+            raise UserError(f"the horizon must be from 1 to {MAX_HORIZON:,}, not {horizon}")
         arrays, config = _as_arrays(histories), self.model.config
         one_round = partial(self._one_round, flip=flip)
         forecasts = np.full((len(arrays), len(QUANTILES), horizon), np.nan)
@@ -86,7 +86,7 @@ class Forecaster:
             quantiles = roll_out(one_round, batch, horizon, config.reach, config.context, self.rollout)
             forecasts[rows] = quantiles.cpu().numpy()
             if not quantiles.isfinite().all():
-                raise KairosError(
+                raise UserError(
                     "a forecast is not finite: the model's weights have diverged, or values overflow"
                 )
         for forecast, array in zip(forecasts, arrays, strict=True):
@@ -160,7 +160,7 @@ def _as_arrays(histories: Iterable[ArrayLike]) -> list[np.ndarray]:
             array = np.asarray(history)
             arrays.append(array if array.dtype.kind == "f" else np.asarray(history, np.float64))
         except (TypeError, ValueError) as error:
-            raise KairosError(f"history {row} is not numeric: {error}") from error
+            raise UserError(f"history {row} is not numeric: {error}") from error
         if array.ndim != 1:
-            raise KairosError(f"history {row} has shape {array.shape}: pass a list of 1-D arrays")
+            raise UserError(f"history {row} has shape {array.shape}: pass a list of 1-D arrays")
     return arrays

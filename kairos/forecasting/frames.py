@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_numeric_dtype
 
+from corpus.errors import UserError
 from kairos.config import QUANTILES
-from kairos.errors import KairosError
 from kairos.time_grid import fit_grids
 
 TIME_NAMES = ("ds", "timestamp", "date", "datetime", "time")
@@ -78,9 +78,9 @@ def flatten(frame: pd.DataFrame | pd.Series) -> pd.DataFrame:
     """The frame with its index as columns, where that holds stamps or has a name."""
     frame = pd.DataFrame(frame)
     if frame.empty:
-        raise KairosError("the frame is empty")
+        raise UserError("the frame is empty")
     if frame.columns.nlevels > 1 or not frame.columns.is_unique:
-        raise KairosError("the frame's columns need one level of distinct names")
+        raise UserError("the frame's columns need one level of distinct names")
     if frame.index.names == [None] and frame.index.inferred_type in DATED:
         frame = frame.rename_axis(index="timestamp")
     unwanted = frame.index.names == [None] or any(name in frame for name in frame.index.names)
@@ -90,7 +90,7 @@ def flatten(frame: pd.DataFrame | pd.Series) -> pd.DataFrame:
 def named(frame: pd.DataFrame, names: Names) -> list[Hashable]:
     wanted: list[Hashable] = [names] if isinstance(names, str) else list(names or ())
     if absent := [name for name in wanted if name not in frame]:
-        raise KairosError(f"there is no column {absent[0]!r}; the columns are {list(frame)[:12]}")
+        raise UserError(f"there is no column {absent[0]!r}; the columns are {list(frame)[:12]}")
     return wanted
 
 
@@ -110,7 +110,7 @@ def find_ids(frame: pd.DataFrame, time: Hashable | None, value_columns: Names) -
     text = [name for name in frame if not is_numeric_dtype(frame[name]) and name not in (*ids, *taken)]
     if time is None:
         if text and not ids:
-            raise KairosError(
+            raise UserError(
                 f"cannot tell what {text[0]!r} is: pass it as time_column or id_columns, or drop it"
             )
         return ids
@@ -132,7 +132,7 @@ def find_values(frame: pd.DataFrame, time: Hashable | None, ids: list[Hashable])
     taken = {time, *ids, *called(frame, ID_NAMES)}
     if numbers := [name for name in frame if is_numeric_dtype(frame[name]) and name not in taken]:
         return numbers
-    raise KairosError(f"no column holds numbers to forecast; the columns are {list(frame)[:12]}")
+    raise UserError(f"no column holds numbers to forecast; the columns are {list(frame)[:12]}")
 
 
 def read_stamps(frame: pd.DataFrame, time: Hashable | None, ids: list[Hashable]) -> pd.Index:
@@ -141,17 +141,17 @@ def read_stamps(frame: pd.DataFrame, time: Hashable | None, ids: list[Hashable])
         return pd.Index(frame.groupby(ids, dropna=False).cumcount() if ids else np.arange(len(frame)))
     column = frame[time]
     if column.isna().any():
-        raise KairosError(f"{time!r} is empty in row {column.isna().argmax()}: fill it in or drop the row")
+        raise UserError(f"{time!r} is empty in row {column.isna().argmax()}: fill it in or drop the row")
     if is_numeric_dtype(column):
         if (column % 1).any():
-            raise KairosError(f"{time!r} must hold stamps or whole step numbers")
+            raise UserError(f"{time!r} must hold stamps or whole step numbers")
         return pd.Index(column.to_numpy(np.int64))
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     try:
         return pd.DatetimeIndex(pd.to_datetime(column, format="ISO8601")).as_unit("us")
     except (TypeError, ValueError) as error:
-        raise KairosError(
+        raise UserError(
             f"{time!r} is not ISO 8601 in one time zone: convert it with pandas.to_datetime, giving "
             "its format, or utc=True and then .dt.tz_convert(zone)"
         ) from error
@@ -161,7 +161,7 @@ def read_values(frame: pd.DataFrame, names: list[Hashable]) -> np.ndarray:
     try:
         return frame[names].astype(np.float64).to_numpy()
     except (TypeError, ValueError) as error:
-        raise KairosError(f"a value is not a number: {error}") from error
+        raise UserError(f"a value is not a number: {error}") from error
 
 
 def place(label: str, cells: np.ndarray, values: np.ndarray, resampling: bool) -> np.ndarray:
@@ -171,7 +171,7 @@ def place(label: str, cells: np.ndarray, values: np.ndarray, resampling: bool) -
         values = np.where(np.isfinite(values), values, np.nan)
         differs = np.fmin.reduceat(values, starts) < np.fmax.reduceat(values, starts)
         if not resampling and differs.sum(axis=0).max() > max(2, len(starts) // 2):
-            raise KairosError(
+            raise UserError(
                 f"most stamps of {label} repeat with different values: pass the id_columns that tell "
                 "the series apart, or a freq to average the rows over"
             )

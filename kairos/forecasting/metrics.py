@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from corpus.errors import UserError
 from kairos.config import QUANTILES
-from kairos.errors import KairosError
 
 LEVELS = np.array(QUANTILES)
 MEDIAN = QUANTILES.index(0.5)
@@ -55,7 +55,7 @@ class Errors:
         observed = np.isfinite(targets)
         if not np.isfinite(forecasts).all(axis=1)[observed].all():
             # Leaving these points out would reward a model for failing on hard windows.
-            raise KairosError("the model gave a forecast that is not finite, so it cannot be scored")
+            raise UserError("the model gave a forecast that is not finite, so it cannot be scored")
         targets, scales = np.where(observed, targets, np.nan).astype(np.float64), scales[:, None]
         median, residuals = forecasts[:, MEDIAN], targets[:, None] - forecasts
         error, size = np.abs(targets - median), np.abs(targets)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from corpus.errors import UserError
 from kairos import storage
-from kairos.errors import KairosError
 
 FORMAT_VERSION = 1
 NAME = re.compile(r"step-(\d+)\.safetensors")
@@ -53,7 +53,7 @@ def latest_checkpoint(run: str, say: Callable[[str], None]) -> Checkpoint | None
             continue
         record = json.loads(tensors.pop("record").numpy().tobytes())
         if record["format_version"] != FORMAT_VERSION:
-            raise KairosError(
+            raise UserError(
                 f"{_path(run, step)} has checkpoint format {record['format_version']}, "
                 f"and this release reads {FORMAT_VERSION}: upgrade kairos-pretrain"
             )

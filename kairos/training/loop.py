@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from kairos.errors import KairosError
+from corpus.errors import UserError
 from kairos.model import KairosModel
 from kairos.model_files import save_model
 from kairos.training.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
@@ -92,7 +92,7 @@ def _give_up_if_failing(rows: list[Row], steps: int) -> None:
         if row["skipped_last"] < row["steps"]:
             break
     if failed >= (min(2, steps) if rows[-1]["step"] == steps else GIVE_UP_AFTER):
-        raise KairosError(
+        raise UserError(
             f"the {failed} steps up to step {rows[-1]['step']:,} all had a non-finite gradient: "
             "start a new run with a lower learning_rate, or without bf16"
         )

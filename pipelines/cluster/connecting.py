@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
+from corpus.errors import UserError
 from pipelines.cluster.ray_private import log_folder, node_warnings_to_log
-from pipelines.errors import PipelineError
 
 # Ray reads these when it is imported. Together they keep a private instance on loopback.
 PRIVATE = {
@@ -82,7 +82,7 @@ def _join() -> None:
     try:
         ray.init(configure_logging=False, log_to_driver=False)
     except ConnectionError as error:
-        raise PipelineError(
+        raise UserError(
             f"no Ray cluster answers at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: "
             "start one, or unset it for a private instance"
         ) from error

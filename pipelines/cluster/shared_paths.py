@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fsspec.core import split_protocol
 
-from pipelines.errors import PipelineError
+from corpus.errors import UserError
 
 
 def lasting_output(path: str) -> str:
@@ -16,7 +16,7 @@ def lasting_output(path: str) -> str:
         return path.rstrip("/")
     folder = Path(split_protocol(path)[1]).expanduser().resolve()
     if "runtime_resources" in folder.parts:
-        raise PipelineError(
+        raise UserError(
             f"{path} would land in Ray's temporary copy of the working directory and be lost: "
             "give an absolute path on shared storage, or an s3:// URL"
         )
@@ -56,7 +56,7 @@ def check_shared(path: str) -> None:
         for node, answer in zip(others, answers, strict=True):
             with suppress(ray.exceptions.RayError):  # a node that has just died writes nothing
                 if not ray.get(answer):
-                    raise PipelineError(
+                    raise UserError(
                         f"node {node['NodeManagerAddress']} does not share {folder}: "
                         "use storage that every node mounts, or an s3:// URL"
                     )

@@ -10,10 +10,10 @@ import fsspec
 from corpus import Corpus
 from corpus.audit import KINDS, QUERIES, Audit, comparison, findings, formats, report_html, summary, views
 from corpus.audit.text import printable
+from corpus.errors import UserError
 from pipelines import outputs
 from pipelines.commands.options import positive
 from pipelines.commands.terminal import say
-from pipelines.errors import PipelineError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,11 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     query = QUERIES[args.query] if args.query else args.sql
     if args.format != "table" and query is None:
-        raise PipelineError(f"--format {args.format} needs --query or --sql, such as --query datasets")
+        raise UserError(f"--format {args.format} needs --query or --sql, such as --query datasets")
     if args.query == "changes" and not args.compare:
-        raise PipelineError("--query changes needs --compare OLD")
+        raise UserError("--query changes needs --compare OLD")
     if args.views and args.compare:
-        raise PipelineError("--views describes one corpus: leave out --compare")
+        raise UserError("--views describes one corpus: leave out --compare")
     corpus, old = Corpus.open(args.corpus), Corpus.open(args.compare) if args.compare else None
     if args.html:
         _check_report(args.html, args.overwrite, [corpus, old] if old else [corpus])
@@ -84,7 +84,7 @@ def _check_report(path: str, overwrite: bool, corpora: list[Corpus]) -> None:
     for corpus in corpora:
         resolve = os.path.realpath if corpus.folder.local else str
         if resolve(target).startswith(f"{resolve(corpus.folder.root)}/"):
-            raise PipelineError(f"{path} is inside {corpus.path}, which an audit never changes")
+            raise UserError(f"{path} is inside {corpus.path}, which an audit never changes")
     outputs.check_output(path, (".html", ".htm"), overwrite)
 
 

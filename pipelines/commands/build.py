@@ -3,10 +3,10 @@
 import argparse
 from typing import Any
 
+from corpus.errors import UserError
 from pipelines.building import build_on_ray
 from pipelines.commands.options import positive
 from pipelines.commands.read_options import add_read_arguments, read_options
-from pipelines.errors import PipelineError
 from pipelines.recipes import read_recipe
 
 
@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def override(recipe: dict[str, Any], table: str, **values: Any) -> None:
     """Set the values that were given in one of the recipe's tables."""
     if not isinstance(recipe.setdefault(table, {}), dict):
-        raise PipelineError(f"the recipe's `{table}` must be a table: write [{table}]")
+        raise UserError(f"the recipe's `{table}` must be a table: write [{table}]")
     recipe[table] |= {key: value for key, value in values.items() if value is not None}
 
 
@@ -51,10 +51,10 @@ def run(args: argparse.Namespace) -> None:
     recipe = read_recipe(args.recipe)
     own = {"options": read_options(args), "licence": args.licence, "domain": args.domain}
     if any(own.values()) and not args.sources:
-        raise PipelineError("reading options, --licence and --domain apply to a SOURCE, and none is given")
+        raise UserError("reading options, --licence and --domain apply to a SOURCE, and none is given")
     for key, added in (("datasets", [{"source": s} | own for s in args.sources]), ("exclude", args.exclude)):
         if not isinstance(recipe.setdefault(key, []), list):
-            raise PipelineError(f"the recipe's `{key}` must be a list: write [[{key}]] above each entry")
+            raise UserError(f"the recipe's `{key}` must be a list: write [[{key}]] above each entry")
         recipe[key] += added
     override(recipe, "synthetic", series=args.synthetic, seed=args.seed)
     override(recipe, "tiers", thresholds=args.thresholds)

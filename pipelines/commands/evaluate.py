@@ -6,12 +6,12 @@ from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeVar
 
+from corpus.errors import UserError
 from corpus.readers import ReadOptions, dataset_name, plan_source, read_series
 from pipelines import cluster
 from pipelines.commands.options import positive
 from pipelines.commands.read_options import add_read_arguments, read_options
 from pipelines.commands.terminal import say
-from pipelines.errors import PipelineError
 from pipelines.evaluation import backtest, gift_eval, reports, tslib
 from pipelines.evaluation.benchmark import BenchmarkTask
 from pipelines.evaluation.runner import SavedResults, Task, run_tasks
@@ -98,11 +98,11 @@ def check_options(args: argparse.Namespace, kind: str) -> None:
 
     for option, kinds in APPLIES_TO.items():
         if getattr(args, option) is not None and kind not in kinds:
-            raise PipelineError(f"{flag(option)} goes with {' or '.join(map(flag, kinds))}, not {flag(kind)}")
+            raise UserError(f"{flag(option)} goes with {' or '.join(map(flag, kinds))}, not {flag(kind)}")
     if kind != "backtest" and read_options(args):
-        raise PipelineError(f"options for reading a file go with --backtest, not {flag(kind)}")
+        raise UserError(f"options for reading a file go with --backtest, not {flag(kind)}")
     if kind == "backtest" and args.horizon is None:
-        raise PipelineError("--backtest needs --horizon, the number of points to forecast at a time")
+        raise UserError("--backtest needs --horizon, the number of points to forecast at a time")
     if args.out:
         check_output(args.out, (".csv",), overwrite=True, source=args.backtest or args.published)
     if args.save_history:
@@ -120,7 +120,7 @@ def write_report(report: reports.Report, out: str, overwrite: bool) -> None:
 def choose(tasks: list[Chosen], patterns: list[str] | None) -> list[Chosen]:
     for pattern in patterns or ():
         if not any(fnmatchcase(task.name, pattern) for task in tasks):
-            raise PipelineError(f"no task matches {pattern!r}: they have names like {tasks[0].name}")
+            raise UserError(f"no task matches {pattern!r}: they have names like {tasks[0].name}")
     return [task for task in tasks if any(fnmatchcase(task.name, pattern) for pattern in patterns or ["*"])]
 
 

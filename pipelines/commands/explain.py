@@ -4,11 +4,11 @@ import argparse
 from collections import Counter
 
 from corpus.entropy import spectral_entropy
+from corpus.errors import UserError
 from corpus.packed import Packed
 from corpus.readers import read_series
 from pipelines.commands.read_options import add_read_arguments, read_options
 from pipelines.commands.terminal import say
-from pipelines.errors import PipelineError
 from pipelines.forecasting.models import BASELINE, ForecastSettings, Model
 from pipelines.forecasting.pictures import draw_patch_sizes
 from pipelines.outputs import check_output, create, some
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
     check_output(args.out, (".png",), args.overwrite)
     model = Model(args.model, ForecastSettings())
     if model.forecaster is None:
-        raise PipelineError(f"{BASELINE} has no patches to explain: give a trained model")
+        raise UserError(f"{BASELINE} has no patches to explain: give a trained model")
     passed = []
     for series in read_series(args.file, **read_options(args)):
         if series.item_id == args.series or (args.series is None and model.sees(series.values)):
@@ -35,9 +35,9 @@ def run(args: argparse.Namespace) -> None:
         passed.append(series.item_id)
     else:
         wanted = "with observed values" if args.series is None else repr(args.series)
-        raise PipelineError(f"{args.file} has no series {wanted}: it has {some(passed)}")
+        raise UserError(f"{args.file} has no series {wanted}: it has {some(passed)}")
     if not model.sees(series.values):
-        raise PipelineError(f"{series.item_id!r} has no observed value in the model's context")
+        raise UserError(f"{series.item_id!r} has no observed value in the model's context")
     segments = model.forecaster.patch_sizes(series.values)
     entropies = spectral_entropy(Packed.of([series.values[start:stop] for start, stop, _ in segments]))
     with create(args.out, args.overwrite) as file:

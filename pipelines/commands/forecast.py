@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from corpus.errors import UserError
 from corpus.readers import ReadOptions, plan_source, read_piece
 from corpus.series import Series
 from kairos import QUANTILES
@@ -12,7 +13,6 @@ from kairos.forecasting.forecaster import MAX_HORIZON
 from pipelines.commands.options import positive
 from pipelines.commands.read_options import add_read_arguments, read_options
 from pipelines.commands.terminal import progress, say
-from pipelines.errors import PipelineError
 from pipelines.evaluation.scoring import BATCH_POINTS, batches
 from pipelines.forecasting.files import forecast_writer
 from pipelines.forecasting.models import Model, add_model_arguments, baseline_season, forecast_settings
@@ -37,13 +37,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.horizon > MAX_HORIZON:
-        raise PipelineError(f"the horizon can be at most {MAX_HORIZON:,}, not {args.horizon:,}")
+        raise UserError(f"the horizon can be at most {MAX_HORIZON:,}, not {args.horizon:,}")
     check_output(args.out, (".csv", ".parquet"), args.overwrite, source=args.file)
     if args.plot:
         check_output(args.plot, (".png",), args.overwrite)
     model = Model(args.model, forecast_settings(args))
     if args.season and model.forecaster:
-        raise PipelineError("--season goes with seasonal-naive: a trained model finds seasons by itself")
+        raise UserError("--season goes with seasonal-naive: a trained model finds seasons by itself")
     count, empty, drawn = 0, list[str](), list[tuple[Series, np.ndarray]]()
     with (
         create(args.out, args.overwrite) as file,
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
                 drawn += list(zip(batch, forecasts, strict=True))[: PANELS - len(drawn)]
                 count += len(batch)
         if not count:
-            raise PipelineError(f"nothing to forecast: no observed value in {some(empty) or args.file}")
+            raise UserError(f"nothing to forecast: no observed value in {some(empty) or args.file}")
     if empty:
         recent = f" in their last {model.forecaster.model.config.context} points" if model.forecaster else ""
         say(f"warning: skipped {len(empty):,} series with no observed value{recent}: {some(empty, 20)}")
@@ -97,7 +97,7 @@ def read_batches(args: argparse.Namespace) -> Iterator[list[Series]]:
     for note in plan.notes[:10]:
         say(f"read: {note}")
     if absent:
-        raise PipelineError(f"{args.file} has no series {some(sorted(absent))}: its ids are like {some(ids)}")
+        raise UserError(f"{args.file} has no series {some(sorted(absent))}: its ids are like {some(ids)}")
 
 
 def forecast_batch(model: Model, batch: list[Series], horizon: int, season: int | None) -> np.ndarray:

@@ -4,11 +4,11 @@ import argparse
 from functools import partial
 from typing import Any
 
+from corpus.errors import UserError
 from pipelines import cluster, synthetic
 from pipelines.building import build_on_ray, ray_tasks
 from pipelines.commands.build import override
 from pipelines.commands.options import positive
-from pipelines.errors import PipelineError
 from pipelines.outputs import check_output
 from pipelines.recipes import read_recipe
 from synth import FAMILIES, SynthSettings
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
     )
     settings = SynthSettings.model_validate(recipe["synthetic"])
     if not (args.out and settings.series) and (args.out or not args.preview):
-        raise PipelineError("give --series N and --out DIR, or --preview FILE.png")
+        raise UserError("give --series N and --out DIR, or --preview FILE.png")
     if args.preview:
         from synth.gallery import draw_gallery
 

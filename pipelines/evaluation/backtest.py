@@ -11,10 +11,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from corpus.errors import UserError
 from corpus.readers import Piece, read_piece
 from corpus.series import Series
 from kairos.forecasting.metrics import Errors
-from pipelines.errors import PipelineError
 from pipelines.evaluation.scoring import BATCH_POINTS, Window, batches, forecast_windows, last_windows
 from pipelines.forecasting.models import Model, baseline_season
 
@@ -93,9 +93,7 @@ def merge(results: list[dict[str, Any]], horizon: int) -> tuple[pd.DataFrame, li
     """All pieces' rows, and the ids of the series that could not be scored."""
     rows = pd.DataFrame(row for result in results for row in result["rows"])
     if rows.empty:
-        raise PipelineError(
-            f"no series has observed values both in its last {horizon} points and before them"
-        )
+        raise UserError(f"no series has observed values both in its last {horizon} points and before them")
     return rows, [item_id for result in results for item_id in result["skipped"]]
 
 
@@ -137,5 +135,5 @@ def save_history(series: Iterable[Series], points: int, file: BinaryIO) -> list[
                 writer.write_table(pa.table(list(zip(*rows, strict=True)), schema=HISTORY))
             written += len(rows)
     if not written:
-        raise PipelineError(f"no history to save: no series is longer than {points} points; lower --windows")
+        raise UserError(f"no history to save: no series is longer than {points} points; lower --windows")
     return too_short

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipelines.errors import PipelineError
+from corpus.errors import UserError
 
 
 class Dataset(NamedTuple):
@@ -65,7 +65,7 @@ def find_files(root: str, name: str, frequency: str) -> tuple[str, ...]:
         if arrow and "-of-" in (last := arrow[-1].rpartition("/")[2]):
             expected = int(last.removesuffix(".arrow").rpartition("-")[2])
             if len(arrow) != expected:
-                raise PipelineError(f"{folder} holds {len(arrow)} of its {expected} files: download it again")
+                raise UserError(f"{folder} holds {len(arrow)} of its {expected} files: download it again")
         if found := arrow or [f for f in files if f.endswith(".parquet")]:
             return tuple(map(filesystem.unstrip_protocol, found))
     return ()
@@ -81,7 +81,7 @@ def read_targets(files: Sequence[str]) -> Iterator[np.ndarray]:
                 )
             target = table["target"]
         except (pa.ArrowException, OSError, KeyError) as error:
-            raise PipelineError(f"cannot read the benchmark file {path}: {error}") from error
+            raise UserError(f"cannot read the benchmark file {path}: {error}") from error
         for rows in target.chunks:
             if pa.types.is_nested(rows.type.value_type):
                 rows = rows.flatten()

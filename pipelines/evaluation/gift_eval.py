@@ -8,7 +8,7 @@ import fsspec
 import numpy as np
 import pandas as pd
 
-from pipelines.errors import PipelineError
+from corpus.errors import UserError
 from pipelines.evaluation.benchmark import BenchmarkTask
 from pipelines.evaluation.datasets import DATASETS, find_files, read_targets
 from pipelines.evaluation.scoring import Result, Window, aggregate, last_windows
@@ -74,7 +74,7 @@ def find_tasks(root: str) -> list[GiftTask]:
     """The tasks whose data is under `root`."""
     tasks = [replace(task, files=find_files(root, task.dataset, task.frequency)) for task in TASKS]
     if not any(task.files for task in tasks):
-        raise PipelineError(f"no GIFT-Eval dataset in {root}: expected folders such as ett1/H or m4_weekly")
+        raise UserError(f"no GIFT-Eval dataset in {root}: expected folders such as ett1/H or m4_weekly")
     return [task for task in tasks if task.files]
 
 
@@ -102,9 +102,9 @@ def read_published(path: str) -> pd.DataFrame:
             table = pd.read_csv(file, dtype={"model": str}).rename(columns=COLUMNS | {"dataset": "task"})
         table = table[["task", "model", "MASE", "CRPS"]].astype({"MASE": float, "CRPS": float})
     except (OSError, KeyError, ValueError) as error:
-        raise PipelineError(f"cannot read task, model, MASE and CRPS from {path}: {error}") from error
+        raise UserError(f"cannot read task, model, MASE and CRPS from {path}: {error}") from error
     if (repeated := table[table.duplicated(["task", "model"])]).size:
-        raise PipelineError(f"{path} scores {repeated.model.iloc[0]} twice on {repeated.task.iloc[0]}")
+        raise UserError(f"{path} scores {repeated.model.iloc[0]} twice on {repeated.task.iloc[0]}")
     return table
 
 

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 import fsspec
 
+from corpus.errors import UserError
 from pipelines.commands.terminal import progress, say
-from pipelines.errors import PipelineError
 from pipelines.forecasting.models import ForecastSettings, Model
 from pipelines.outputs import create
 
@@ -55,7 +55,7 @@ class SavedResults:
 def load_on_worker(source: str, settings: ForecastSettings, identity: str) -> Model:
     model = Model(source, settings)
     if model.identity != identity:
-        raise PipelineError(f"a worker sees another model at {source}: keep it unchanged, on shared storage")
+        raise UserError(f"a worker sees another model at {source}: keep it unchanged, on shared storage")
     return model
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from corpus.errors import UserError
 from kairos.forecasting.metrics import LEVELS, Errors, geometric_mean, ratio, seasonal_scale
 from kairos.forecasting.seasonal_naive import seasonal_naive
-from pipelines.errors import PipelineError
 
 BATCH_POINTS = 200_000  # target points forecast at a time, which bounds memory
 
@@ -70,7 +70,7 @@ def score(predict: Predict | None, windows: Iterable[Window], horizon: int, seas
         for predictor, total in zip(predictors, errors, strict=True):
             total.add(forecast_windows(predictor, batch), targets, scales)
     if not count:
-        raise PipelineError(f"no series is longer than the horizon, {horizon}")
+        raise UserError(f"no series is longer than the horizon, {horizon}")
     return Result(model=errors[-1].metrics(), baseline=errors[0].metrics())
 
 

@@ -8,7 +8,7 @@ import fsspec
 import numpy as np
 import pandas as pd
 
-from pipelines.errors import PipelineError
+from corpus.errors import UserError
 from pipelines.evaluation.benchmark import BenchmarkTask
 from pipelines.evaluation.datasets import find_files, read_targets
 from pipelines.evaluation.scoring import Result, Window
@@ -44,7 +44,7 @@ def read_variates(files: Sequence[str]) -> list[np.ndarray]:
             # Latin-1, since Weather's header is not UTF-8 in every copy; only the numbers are used.
             return list(pd.read_csv(file, index_col=0, encoding="latin-1").to_numpy(np.float64).T.copy())
     except (OSError, EOFError, ValueError) as error:
-        raise PipelineError(f"cannot read the benchmark file {files[0]}: {error}") from error
+        raise UserError(f"cannot read the benchmark file {files[0]}: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class TslibTask(BenchmarkTask):
             n = len(values)
             train, test, end = (12 * month, 16 * month, 20 * month) if month else (n * 7 // 10, n - n // 5, n)
             if end > n or end - test < self.horizon:
-                raise PipelineError(f"{self.files[0]} has only {n} points, too few for {self.name}")
+                raise UserError(f"{self.files[0]} has only {n} points, too few for {self.name}")
             # The model sees raw values, so that its clamp at zero means what it should. Dividing its
             # errors by the deviation gives the errors on standardised data.
             deviation = float(np.nanstd(values[:train], dtype=np.float64)) or 1.0
@@ -89,7 +89,7 @@ def find_tasks(roots: Sequence[str], stride: int) -> list[TslibTask]:
         if (name, horizon) != ("Saugeen-W", 720)
     ]
     if not tasks:
-        raise PipelineError(f"no TSLib dataset in {', '.join(roots)}: expected files such as ETTh1.csv")
+        raise UserError(f"no TSLib dataset in {', '.join(roots)}: expected files such as ETTh1.csv")
     return tasks
 
 

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from corpus.errors import UserError
 from corpus.readers.time import frequency
 from corpus.series import Series
 from kairos import QUANTILES
-from pipelines.errors import PipelineError
 from pipelines.outputs import as_text
 
 Write = Callable[[Sequence[Series], np.ndarray], None]
@@ -31,7 +31,7 @@ def forecast_writer(file: BinaryIO, csv: bool) -> Iterator[Write]:
         stamp_type = stamp_type or stamps[0].type
         for series, each in zip(batch, stamps, strict=True):
             if each.type != stamp_type and not all(getattr(t, "tz", None) for t in (each.type, stamp_type)):
-                raise PipelineError(
+                raise UserError(
                     f"{series.item_id!r} has stamps of type {each.type} and others have {stamp_type}, "
                     "which no Parquet column holds together: write CSV instead"
                 )

@@ -10,12 +10,12 @@ from typing import Any, get_args
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from corpus.errors import UserError
 from corpus.readers.time import frequency
 from kairos import QUANTILES, Forecaster
 from kairos.forecasting.rollout import Rollout
 from kairos.forecasting.seasonal_naive import seasonal_naive
 from kairos.model import Intervention
-from pipelines.errors import PipelineError
 
 BASELINE = "seasonal-naive"
 
@@ -41,7 +41,7 @@ class Model:
             )
             self.source = os.path.abspath(source) if os.path.exists(source) else source
         elif settings.intervention:
-            raise PipelineError(f"--intervention needs a trained model, not {BASELINE}")
+            raise UserError(f"--intervention needs a trained model, not {BASELINE}")
 
     @property
     def name(self) -> str:

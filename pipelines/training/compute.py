@@ -5,7 +5,7 @@ from typing import Literal
 
 import torch
 
-from pipelines.errors import PipelineError
+from corpus.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -18,5 +18,5 @@ class Compute:
 
     def local_device(self) -> torch.device:
         if self.device == "cuda" and not torch.cuda.is_available():
-            raise PipelineError("--device cuda needs 1 GPU, and this machine has 0")
+            raise UserError("--device cuda needs 1 GPU, and this machine has 0")
         return torch.device("cuda" if self.device != "cpu" and torch.cuda.is_available() else "cpu")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import ray
 
-from pipelines.errors import PipelineError
+from corpus.errors import UserError
 from pipelines.training.compute import Compute
 
 WORKER_CPUS = 0.5  # reserved from Ray, so that a small machine can still try more workers than it has cores
@@ -28,21 +28,19 @@ def place(compute: Compute, batch_size: int) -> Placement:
     workers = compute.workers or min(max(1, gpus if gpu else min(int(cpus), DEFAULT_CPU_WORKERS)), batch_size)
     fewest = compute.min_workers or workers
     if fewest > workers:
-        raise PipelineError(f"--min-workers {fewest} is more than the {workers} workers")
+        raise UserError(f"--min-workers {fewest} is more than the {workers} workers")
     if workers > batch_size:
-        raise PipelineError(f"{workers} workers cannot share a batch of {batch_size}: raise --batch-size")
+        raise UserError(f"{workers} workers cannot share a batch of {batch_size}: raise --batch-size")
 
     needs = {"CPU": fewest * WORKER_CPUS, "GPU": fewest * gpu}
     deadline = time.monotonic() + WAIT_FOR_RESOURCES
     for name, need in needs.items():
         if need > total.get(name, 0):
-            raise PipelineError(
+            raise UserError(
                 f"--workers {fewest} needs {need:g} {name}s, and Ray has {total.get(name, 0):g} in all"
             )
         while need > (free := ray.available_resources().get(name, 0)):
             if time.monotonic() > deadline:
-                raise PipelineError(
-                    f"--workers {fewest} needs {need:g} {name}s, and other jobs leave {free:g}"
-                )
+                raise UserError(f"--workers {fewest} needs {need:g} {name}s, and other jobs leave {free:g}")
             time.sleep(0.5)
     return Placement(workers, fewest, gpu, compute.threads)

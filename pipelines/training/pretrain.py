@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from corpus import Corpus
+from corpus.errors import UserError
 from corpus.files.folder import Folder, public
 from corpus.files.lock import exclusive
 from kairos.training.metrics_log import Row
 from pipelines import cluster
 from pipelines.commands.terminal import Bar, duration, progress, say
-from pipelines.errors import PipelineError
 from pipelines.training import run_folder
 from pipelines.training.compute import Compute
 from pipelines.training.dry_run import describe_mix, describe_plan
@@ -97,7 +97,7 @@ def _on_ray(job: Job, compute: Compute) -> Start:
 
 def _in_process(job: Job, corpus: Corpus, stream: Stream, compute: Compute) -> Start:
     if (compute.workers or 1) > 1:
-        raise PipelineError(f"--no-ray trains in this one process, not on {compute.workers} workers")
+        raise UserError(f"--no-ray trains in this one process, not on {compute.workers} workers")
     torch.set_num_threads(compute.threads or torch.get_num_threads())
     return partial(
         work, job, corpus, partial(stream.from_step, slots=stream.slots(0, 1)), compute.local_device()

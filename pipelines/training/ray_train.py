@@ -10,9 +10,9 @@ import torch
 from ray.train.torch import get_device
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from corpus.errors import UserError
 from kairos.training.metrics_log import Row
 from pipelines import cluster
-from pipelines.errors import PipelineError
 from pipelines.training.placement import Placement
 from pipelines.training.ray_stream import ray_batches
 from pipelines.training.stream import Stream, open_unchanged
@@ -44,7 +44,7 @@ def train_on_ray(job: Job, placement: Placement, report: Callable[[Row | str], N
                     last_failure = content
                 elif kind == "started":
                     if (starts := starts + 1) > FRUITLESS_STARTS:
-                        raise PipelineError(
+                        raise UserError(
                             f"training failed {FRUITLESS_STARTS} times in a row: {last_failure}; "
                             f"Ray's logs are in {cluster.log_folder()}"
                         )

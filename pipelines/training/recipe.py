@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
+from corpus.errors import UserError
 from corpus.sampling.mixture import MixtureSettings
 from kairos.config import KairosConfig
 from kairos.training.settings import OPERATIONAL, TrainSettings
-from pipelines.errors import PipelineError
 from synth.augment import AugmentSettings
 
 Tables = dict[str, dict[str, Any]]
@@ -72,7 +72,7 @@ def resolve_recipe(*layers: Tables, corpus_mixture: dict[str, Any], init: Kairos
     if init is None:
         defaults = NANO if preset in (None, "nano") else {}
     elif model != init and (preset or changes):
-        raise PipelineError("--init sets the model's shape: leave out --model and the recipe's [model] table")
+        raise UserError("--init sets the model's shape: leave out --model and the recipe's [model] table")
     else:
         model, defaults = init, FINE_TUNING
     return Recipe.model_validate({"model": model, **_merged({"mixture": corpus_mixture}, defaults, asked)})
@@ -84,8 +84,6 @@ def _merged(*layers: Tables) -> Tables:
         for name, table in layer.items():
             if not isinstance(table, dict):
                 tables = ", ".join(f"[{name}]" for name in Recipe.model_fields)
-                raise PipelineError(
-                    f"{name} does not belong at the top of a training recipe, which has {tables}"
-                )
+                raise UserError(f"{name} does not belong at the top of a training recipe, which has {tables}")
             merged[name] = merged.get(name, {}) | table
     return merged

@@ -4,12 +4,12 @@ import json
 import os
 from typing import Any
 
-from kairos import KairosConfig, KairosError, storage
+from corpus.errors import UserError
+from kairos import KairosConfig, storage
 from kairos.model import KairosModel
 from kairos.model_files import load_model
 from kairos.training.checkpoints import latest_checkpoint
 from pipelines.commands.terminal import say
-from pipelines.errors import PipelineError
 from pipelines.training.worker import Job
 
 FORMAT_VERSION = 1
@@ -26,7 +26,7 @@ def _identity(job: Job) -> dict[str, Any]:
 def check_run(job: Job) -> bool:
     """Refuse a folder that holds anything but this very run. True if the run has finished."""
     if os.path.isfile(job.run):
-        raise PipelineError(f"{job.run} is a file: --out must be a new folder or an earlier run")
+        raise UserError(f"{job.run} is a file: --out must be a new folder or an earlier run")
     names = [
         name
         for name in storage.names_in(job.run)
@@ -35,14 +35,14 @@ def check_run(job: Job) -> bool:
     if not names:
         return False
     if RECORD not in names:
-        raise PipelineError(f"{job.run} is not empty and is not a run: choose another --out")
+        raise UserError(f"{job.run} is not empty and is not a run: choose another --out")
     try:
         record = json.loads(storage.read_bytes(f"{job.run}/{RECORD}"))
         version, before = record["format_version"], record["identity"]
     except (json.JSONDecodeError, KeyError, TypeError) as error:
-        raise PipelineError(f"{job.run}/{RECORD} is damaged or not ours: choose another --out") from error
+        raise UserError(f"{job.run}/{RECORD} is damaged or not ours: choose another --out") from error
     if version != FORMAT_VERSION:
-        raise PipelineError(f"{job.run} has run format {version}, and this release reads {FORMAT_VERSION}")
+        raise UserError(f"{job.run} has run format {version}, and this release reads {FORMAT_VERSION}")
     now = _identity(job)
     changes = [
         f"{name} was {_brief(was)}, is {_brief(now.get(name))}"
@@ -50,13 +50,13 @@ def check_run(job: Job) -> bool:
         if now.get(name) != was
     ]
     if changes:
-        raise PipelineError(
+        raise UserError(
             f"{job.run} holds another run ({'; '.join(changes[:3])}): repeat its command to continue it, "
             "or choose another --out, with --init to start from its weights"
         )
     try:
         load_model(job.run)
-    except KairosError:  # continuing from the last checkpoint writes it again
+    except UserError:  # continuing from the last checkpoint writes it again
         return False
     return CARD in storage.names_in(f"{job.run}/model")
 

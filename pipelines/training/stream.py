@@ -8,10 +8,10 @@ from itertools import count
 import numpy as np
 
 from corpus import Corpus
+from corpus.errors import UserError
 from corpus.sampling.mixture import STRATA
 from corpus.sampling.sampler import Sampler, Visits
 from corpus.sampling.windows import read_windows
-from pipelines.errors import PipelineError
 from pipelines.training.recipe import Recipe
 from synth.augment import AugmentSettings, distort, resampling
 
@@ -105,7 +105,7 @@ class Stream:
 def open_unchanged(path: str, fingerprint: str) -> Corpus:
     corpus = Corpus.open(path)
     if corpus.fingerprint != fingerprint:
-        raise PipelineError(f"{path} was rebuilt during the run: restore it, or start anew with --init")
+        raise UserError(f"{path} was rebuilt during the run: restore it, or start anew with --init")
     return corpus
 
 

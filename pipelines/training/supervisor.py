@@ -12,8 +12,8 @@ import ray
 import ray.train
 from ray.train.torch import TorchConfig, TorchTrainer
 
+from corpus.errors import UserError
 from pipelines.commands.terminal import cause
-from pipelines.errors import PipelineError
 from pipelines.training.placement import WORKER_CPUS, Placement
 from pipelines.training.process_group import OneMachineConfig
 
@@ -57,7 +57,7 @@ class Supervisor:
             try:
                 trainer.fit()
             except ray.train.TrainingFailedError as error:
-                self.post("fatal", PipelineError(f"Ray Train gave up: {cause(error)}"))
+                self.post("fatal", UserError(f"Ray Train gave up: {cause(error)}"))
 
 
 def _call(pickled_work: Any, supervisor: Any) -> None:
@@ -73,7 +73,7 @@ def _call(pickled_work: Any, supervisor: Any) -> None:
     try:
         pickle.loads(ray.get(pickled_work))(partial(post, "report"))
     except ValueError as error:  # bad data or settings, or a full disk: another try would end the same way
-        post("fatal", PipelineError(cause(error)))
+        post("fatal", UserError(cause(error)))
         raise
     except Exception as error:
         post("failed", cause(error))

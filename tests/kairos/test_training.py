@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kairos import Forecaster, KairosError
+from kairos import Forecaster, UserError
 from kairos.training.checkpoints import saved_steps
 from kairos.training.loop import train
 from kairos.training.metrics_log import read_metrics
@@ -75,7 +75,7 @@ def test_a_full_disk_keeps_the_earlier_checkpoints(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", no_space)
-        with pytest.raises(KairosError, match="No space left"):
+        with pytest.raises(UserError, match="No space left"):
             run(tmp_path / "full")
     assert os.listdir(tmp_path / "full/checkpoints") == ["step-00000003.safetensors"]
     assert run(tmp_path / "full") == run(tmp_path / "whole")
@@ -156,7 +156,7 @@ def test_a_non_finite_gradient_changes_nothing(optimizer):
 
 @pytest.mark.parametrize(("steps", "stop"), [(200, 80), (30, 30)])
 def test_a_run_that_keeps_failing_gives_up_and_leaves_no_model(tmp_path, steps, stop):
-    with pytest.raises(KairosError, match=f"steps up to step {stop} all had a non-finite"):
+    with pytest.raises(UserError, match=f"steps up to step {stop} all had a non-finite"):
         run(tmp_path, steps=steps, learning_rate=1e30, checkpoint_every=99, validate_every=99, log_every=40)
     assert not (tmp_path / "model").exists()
 

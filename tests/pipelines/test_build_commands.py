@@ -9,10 +9,10 @@ import pytest
 
 import synth
 from corpus import Corpus, read_series
+from corpus.errors import UserError
 from pipelines import synthetic
 from pipelines.building import Recipe, build
 from pipelines.cli import main
-from pipelines.errors import PipelineError
 from pipelines.recipes import read_recipe
 
 SMALL = {"series": 7, "length": 100, "families": ["composite"]}
@@ -70,7 +70,7 @@ def test_a_parquet_export_resumes_repairs_and_refuses_other_settings(tmp_path, m
     lost.unlink()
     cut.write_bytes(before[cut][:-1])
     assert synthetic.export(str(tmp_path), settings) == 1
-    with pytest.raises(PipelineError, match="other settings"):
+    with pytest.raises(UserError, match="other settings"):
         synthetic.export(str(tmp_path), synth.SynthSettings(**SMALL, seed=1))
     assert {path: path.read_bytes() for path in tmp_path.glob("*.parquet")} == before
     found = [series.values for series in read_series(tmp_path)]

@@ -1,14 +1,14 @@
 import pytest
 
+from corpus.errors import UserError
 from pipelines.cli import main
-from pipelines.errors import PipelineError
 from pipelines.outputs import check_output
 
 
 @pytest.mark.parametrize("source", ["", "/", "/*.csv", "/sales.csv"])
 def test_a_file_of_the_input_is_never_an_output(tmp_path, source):
     (tmp_path / "sales.csv").write_text("1")
-    with pytest.raises(PipelineError, match="is the input"):
+    with pytest.raises(UserError, match="is the input"):
         check_output(f"{tmp_path}/sales.csv", (".csv",), overwrite=True, source=f"{tmp_path}{source}")
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.formats.blocks import COSTLY_CUT, Block, cut
 from corpus.readers.sources import File
 
@@ -37,12 +37,12 @@ class Arrow:
         if head.startswith(b"ARROW1"):
             tail = file.read(max(0, file.size - 10), file.size)
             if file.size < 20 or not tail.endswith(b"ARROW1"):
-                raise CorpusError("truncated: the Arrow footer is missing")
+                raise UserError("truncated: the Arrow footer is missing")
             self.first = len(head) - len(head[6:].lstrip(b"\0"))
             self.last = file.size - 10 - int.from_bytes(tail[:4], "little")
         message = self.message(self.first)
         if message is None:
-            raise CorpusError("not an Arrow file or stream")
+            raise UserError("not an Arrow file or stream")
         self.preamble = [(self.first, message.stop)]  # the schema, then any dictionaries
         self.schema = pa.ipc.read_schema(pa.py_buffer(file.read(self.first, message.stop))).remove_metadata()
         self.mapped = file.local
@@ -52,13 +52,13 @@ class Arrow:
         if not data or data[4:8] == bytes(4):
             return None
         if not data.startswith(b"\xff\xff\xff\xff"[: len(data)]):
-            raise CorpusError("damaged, or not an Arrow file or stream")
+            raise UserError("damaged, or not an Arrow file or stream")
         body = start + 8 + int.from_bytes(data[4:8], "little")
         if body <= self.last:
             message = _header((data if body <= start + len(data) else self.file.read(start, body))[8:], body)
             if body <= message.stop <= self.last:
                 return message
-        raise CorpusError("truncated: the file ends inside a record batch")
+        raise UserError("truncated: the file ends inside a record batch")
 
     def blocks(self, points: int) -> list[Block]:
         del self.preamble[1:]

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.formats.blocks import Block, byte_ranges
 from corpus.readers.numbers import is_number, missing_words
 from corpus.readers.options import ReadOptions
@@ -30,7 +30,7 @@ class Delimited:
         raw = head.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)[:HEAD_LINES]
         lines = [line.decode() for line in raw]
         if any("\0" in line for line in lines):
-            raise CorpusError("this is not a text table; if it is UTF-16, pass --encoding utf-16")
+            raise UserError("this is not a text table; if it is UTF-16, pass --encoding utf-16")
         self.sep = options.sep or _separator(lines)
         reader = self.reader(lines)
         rows, ends = [], []
@@ -39,7 +39,7 @@ class Delimited:
                 rows.append([cell.strip() for cell in row])
                 ends.append(reader.line_num)
         if not rows:
-            raise CorpusError("the file is empty")
+            raise UserError("the file is empty")
         header, first = _header(rows, options)
         self.width = max(Counter(map(len, rows[first:] or rows)).most_common(1)[0][0], len(header))
         self.header = header + [""] * (self.width - len(header))
@@ -93,7 +93,7 @@ class Delimited:
         ]
         short = [row for row in rows if len(row) < self.width]
         if short and short == rows[-1:] and data[-1:] not in b"\r\n" and any(map(is_stamp, short[0])):
-            raise CorpusError(f"truncated: the file ends inside the row {self.sep.join(short[0])[:60]!r}")
+            raise UserError(f"truncated: the file ends inside the row {self.sep.join(short[0])[:60]!r}")
         kept = []
         for row in rows:
             if row[0].startswith("#") and len(row) != self.width:
@@ -101,7 +101,7 @@ class Delimited:
             if repeats_header and [cell.strip() for cell in row if cell.strip()] == header:
                 continue
             if any(cell.strip() for cell in row[self.width :]):
-                raise CorpusError(
+                raise UserError(
                     f"the row {self.sep.join(row)[:60]!r} has {len(row)} cells, not {self.width}; "
                     "quote the cells that hold the separator, or pass --sep"
                 )

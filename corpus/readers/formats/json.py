@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.formats.lines import NUMBERS, Lines
 from corpus.readers.numbers import missing_words
 from corpus.readers.options import ReadOptions
@@ -44,7 +44,7 @@ class JsonLines(Lines):
             record = None
         if not isinstance(record, dict):
             begins = line[:40].decode(errors="replace").strip()
-            raise CorpusError(
+            raise UserError(
                 f"truncated, or not JSON lines: the line that begins {begins!r} is not one whole object"
             )
         return record
@@ -56,9 +56,7 @@ class JsonLines(Lines):
             ]  # ids need no numbers
         records = [self.record(line) for line in lines]
         if "target" not in self.schema.names and (late := set().union(*records) - set(self.schema.names)):
-            raise CorpusError(
-                f"the field {min(late)!r} is absent from the first lines; add it there, as null"
-            )
+            raise UserError(f"the field {min(late)!r} is absent from the first lines; add it there, as null")
         return pa.table(
             {name: self.column(name, [record.get(name) for record in records]) for name in columns}
         )
@@ -70,7 +68,7 @@ class JsonLines(Lines):
         elif kind == NUMBERS:
             cells = [self.numbers(cell or [], name) for cell in cells]
             if any(cell.ndim != 1 for cell in cells):
-                raise CorpusError(f"{name} must be a flat list on every line, as it is on the first")
+                raise UserError(f"{name} must be a flat list on every line, as it is on the first")
         elif kind == pa.large_list(NUMBERS):
             cells = [[self.numbers(variate, name) for variate in cell or []] for cell in cells]
         return pa.array(cells, kind)

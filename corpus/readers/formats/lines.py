@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.formats.blocks import Block, byte_ranges
 from corpus.readers.numbers import missing_words
 from corpus.readers.options import ReadOptions
@@ -57,4 +57,4 @@ class Lines:
                 [None if str(cell).strip().lower() in words else cell for cell in cells], np.float64
             )
         except (ValueError, TypeError) as error:
-            raise CorpusError(f"{where}: {error}; if it marks a gap, pass it to --missing-value") from error
+            raise UserError(f"{where}: {error}; if it marks a gap, pass it to --missing-value") from error

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.formats.blocks import COSTLY_CUT, Block, cut
 from corpus.readers.sources import File
 
@@ -14,7 +14,7 @@ class Parquet:
     def __init__(self, file: File) -> None:
         self.file = file
         if file.read(max(0, file.size - 4), file.size) != b"PAR1":
-            raise CorpusError("truncated, or not Parquet: the footer is missing")
+            raise UserError("truncated, or not Parquet: the footer is missing")
         with file.fs.open(file.path, "rb") as stream:
             self.schema = pq.read_schema(stream).remove_metadata()
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.formats.blocks import bundles
 from corpus.readers.numbers import floats
 from corpus.readers.options import ReadOptions
@@ -70,14 +70,14 @@ def raw_jobs(meta: File, files: Sequence[File], prefix: str, limit: int) -> Iter
         arrays, total = [], 0
         for name in sorted(described["files"], key=natural):
             if name not in beside:
-                raise CorpusError(f"{name} is missing; give the whole folder")
+                raise UserError(f"{name} is missing; give the whole folder")
             if (size := beside[name].size) != (expected := described["files"][name] * dtype.itemsize):
                 beside[name].format()
                 raise beside[name].fault(f"truncated: it has {size:,} bytes, and meta.json says {expected:,}")
             arrays.append((beside[name], total))
             total += described["files"][name]
         if not len(scales) or scales[:, :2].min() < 0 or scales[:, :2].sum(1).max() > total:
-            raise CorpusError("it lists no series, or series beyond the end of the data")
+            raise UserError("it lists no series, or series beyond the end of the data")
     lengths = scales[:, 1].astype(np.int64).tolist()
     for rows in bundles(range(len(scales)), lengths.__getitem__, limit):
         mine = scales[rows[0] : rows[-1] + 1]

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.formats.lines import NUMBERS, Lines
 from corpus.readers.options import ReadOptions
 from corpus.readers.sources import File
@@ -35,19 +35,19 @@ class Tsf(Lines):
                     case ["@data"]:
                         break
             else:
-                raise CorpusError("truncated, or not .tsf: there is no @data line")
+                raise UserError("truncated, or not .tsf: there is no @data line")
         self.schema = pa.schema(dict.fromkeys([*self.attributes, "freq"], pa.string()) | {"target": NUMBERS})
 
     def parse(self, lines: list[bytes], columns: Sequence[str]) -> pa.Table:
         rows = [line.decode(self.encoding, "replace").strip().split(":") for line in lines]
         for row in rows:
             if len(row) != len(self.attributes) + 1:
-                raise CorpusError(
+                raise UserError(
                     f"truncated or damaged: series {row[0][:40]!r} does not match the @attribute lines"
                 )
         shorter = self.equal_lengths and rows[-1][-1].count(",") < rows[0][-1].count(",")
         if not lines[-1].endswith(b"\n") and (shorter or lines[-1].endswith((b",", b":"))):
-            raise CorpusError(f"truncated: the file ends inside series {rows[-1][0][:40]!r}")
+            raise UserError(f"truncated: the file ends inside series {rows[-1][0][:40]!r}")
         table: dict[str, Any] = {
             name: [row[index] for row in rows] for index, name in enumerate(self.attributes)
         }

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.numbers import blanked, is_numeric, is_text, number_share
 from corpus.readers.options import ReadOptions
 from corpus.readers.sources import listed
@@ -56,7 +56,7 @@ def resolve(wanted: Sequence[str] | None, names: Sequence[str], required: bool =
         elif len(loose) == 1:
             found += loose
         elif required:
-            raise CorpusError(f"there is no column {each!r}; the columns are {listed(list(names), 12)}")
+            raise UserError(f"there is no column {each!r}; the columns are {listed(list(names), 12)}")
     return tuple(dict.fromkeys(found))
 
 
@@ -99,7 +99,7 @@ def infer_roles(
         unused |= reasons
         values = tuple(name for name in values if name not in reasons)
     if not values:
-        raise CorpusError(f"no series here: no column holds numbers to read (columns: {listed(names, 8)})")
+        raise UserError(f"no series here: no column holds numbers to read (columns: {listed(names, 8)})")
     used = {*time, *ids, *values}
     return Roles(
         time, ids, values, tuple(f"{name} ({why})" for name, why in unused.items() if name not in used)

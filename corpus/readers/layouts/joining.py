@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.formats.blocks import Block, bundles
 from corpus.readers.layouts.column_roles import Roles, infer_roles
 from corpus.readers.layouts.row_per_stamp import (
@@ -137,7 +137,7 @@ def _try_roles(parts: Sequence[Part], options: ReadOptions) -> Roles | None:
     try:
         with parts[0][0].file.blamed():
             return _sample_roles(parts, options)
-    except CorpusError:
+    except UserError:
         return None  # reading the file will say what is wrong with it
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.formats.blocks import Block, Container
 from corpus.readers.layouts.row_per_stamp import as_columns, id_text
 from corpus.readers.layouts.series_columns import Fields, nesting
@@ -105,7 +105,7 @@ class RowsJob:
         if fields.stamps:
             flat, edges = _unnest(columns[fields.stamps])
             if flat.null_count:
-                raise CorpusError(f"column {fields.stamps!r} has an empty stamp")
+                raise UserError(f"column {fields.stamps!r} has an empty stamp")
             rows = [row for row in range(len(names)) if edges[row] < edges[row + 1]]
             stamps = parse_stamps(fields.stamps, flat, options, notes) if rows else None
             times = [stamps[edges[row] : edges[row + 1]] for row in rows if stamps]
@@ -121,7 +121,7 @@ class RowsJob:
             for row in range(len(names)):
                 for name, values in series(row):
                     if len(values) != edges[row + 1] - edges[row]:
-                        raise CorpusError(
+                        raise UserError(
                             f"{name!r} has {len(values)} values for {edges[row + 1] - edges[row]} stamps"
                         )
                     if row in placed:
@@ -192,7 +192,7 @@ def _variates(column: pa.Array, shapes: pa.Array | None, options: ReadOptions) -
     """Each row's values, or its list of variates: views of the column's own buffer where nothing is null."""
     depth, _ = nesting(column.type)
     if depth > 2:
-        raise CorpusError(f"the values are lists {depth} deep; a series is [time] or [variate][time]")
+        raise UserError(f"the values are lists {depth} deep; a series is [time] or [variate][time]")
     flat, edges = _unnest(column)
     inner = floats(flat, options) if depth == 1 else _variates(flat, None, options)
     rows: list = [inner[low:high] for low, high in pairwise(edges)]

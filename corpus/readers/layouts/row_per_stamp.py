@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.formats.blocks import Block, Container
 from corpus.readers.layouts.column_roles import Roles, codes, infer_roles
 from corpus.readers.numbers import BadCell, blanked, is_text, parse_numbers
@@ -68,7 +68,7 @@ class TableJob:
                 if not len(origin) and self.ids is not None:
                     return []
                 if not len(origin):
-                    raise CorpusError("no series here: the table has no rows of data")
+                    raise UserError("no series here: the table has no rows of data")
                 stamps = _stamps(columns, roles.time, options, notes)
                 semicolons = getattr(self.parts[0][0], "semicolons", False)
                 values = parse_numbers({name: columns[name] for name in names}, options, semicolons, notes)
@@ -134,7 +134,7 @@ class TableJob:
                 for column in values:
                     found = values[column][rows]
                     yield from place(item_id(prefix, name, column), each, grid, found, options, notes)
-            except CorpusError as error:  # a stray stamp lies at the end that is further from the middle
+            except UserError as error:  # a stray stamp lies at the end that is further from the middle
                 early = grid.cells[len(rows) // 2] > grid.length / 2
                 raise BadCell(str(error), rows[0 if early else -1]) from None
 

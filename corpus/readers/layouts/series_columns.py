@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.formats.blocks import Block, Container
 from corpus.readers.layouts.column_roles import DATE_NAME, ID_NAME, resolve
 from corpus.readers.layouts.row_per_stamp import as_columns
@@ -66,7 +66,7 @@ def row_fields(container: Container, blocks: Sequence[Block], options: ReadOptio
         ("target",) if "target" in lists else tuple(name for name in lists if name != time)
     )
     if wrong := [name for name in values if name not in lists]:
-        raise CorpusError(f"column {wrong[0]!r} does not hold lists of numbers, as {listed(lists)} do")
+        raise UserError(f"column {wrong[0]!r} does not hold lists of numbers, as {listed(lists)} do")
     if options.id_columns is None:
         named = [name for name in scalars if ID_NAME.fullmatch(name)]
         ids = tuple(

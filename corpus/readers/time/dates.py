@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 
 MONTH_NAMES = (  # English, German, French, Spanish, Italian, Portuguese, Dutch
     "january januar janvier enero gennaio janeiro januari jänner",
@@ -127,7 +127,7 @@ def parse_dates(name: str, cells: list[str], day_first: bool | None, notes: list
             cell = next(
                 cell for cell, *days in zip(cells, *readings.values(), strict=True) if len(set(days)) > 1
             )
-            raise CorpusError(
+            raise UserError(
                 f"column {name!r}: {cell!r} is ambiguous, and the file does not settle whether the day or "
                 "the month comes first; pass --day-first or --no-day-first"
             )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.series import Series
 
 SECOND = 1_000_000  # stamps are counted in microseconds, which span far more than any calendar
@@ -48,9 +48,7 @@ def canonical(alias: str) -> str:
     except ValueError:
         offset = None
     if offset is None or offset.n < 1:
-        raise CorpusError(
-            f"{alias!r} is not a frequency; use one such as 15min, h, D, B, W, MS, ME, QS or YS"
-        )
+        raise UserError(f"{alias!r} is not a frequency; use one such as 15min, h, D, B, W, MS, ME, QS or YS")
     return offset.freqstr
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.numbers import BadCell
 from corpus.readers.options import ReadOptions
 from corpus.readers.time import frequency
@@ -98,7 +98,7 @@ def _resolve(
     low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
     how = options.aggregate or "mean"
     if not (options.aggregate or options.freq) and np.count_nonzero(low < high) > max(2, len(starts) // 2):
-        raise CorpusError(
+        raise UserError(
             f"most stamps of {item_id} repeat with different values; name the column that tells the "
             "series apart with --id-column, or combine the rows with --aggregate"
         )
@@ -136,7 +136,7 @@ def _refuse_empty_span(item_id: str, stamps: Stamps, grid: Grid, options: ReadOp
         before, after = (
             stamps.wall[at] * stamps.counted if stamps.counted else stamps.moment(at) for at in (row, row + 1)
         )
-        raise CorpusError(
+        raise UserError(
             f"{item_id} has a gap of {gaps[row] - 1:,} steps between {before} and {after}; correct a stray "
             "stamp, cut series at long gaps with --max-gap, or choose a coarser --freq"
         )

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.numbers import BadCell, is_number, is_numeric, is_text, parse_numbers
 from corpus.readers.options import ReadOptions
 from corpus.readers.time.dates import date_fields, parse_dates
@@ -102,7 +102,7 @@ def parse_stamps(name: str, column: pa.Array, options: ReadOptions, notes: list[
     elif pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         stamps = Stamps(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy())
     else:
-        raise CorpusError(f"column {name!r} holds {column.type}, not stamps")
+        raise UserError(f"column {name!r} holds {column.type}, not stamps")
     if not options.timezone or stamps.counted:
         return stamps
     zone = ZoneInfo(options.timezone)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.time import frequency
 from corpus.readers.time.frequency import DAY, MICROSECONDS, SECOND
 from corpus.readers.time.parsing import Stamps
@@ -172,5 +172,5 @@ def binned_grid(stamps: Stamps, freq: str) -> Grid:
         cells = (times - lead) // size
         first = int(cells[0]) * size + lead + (size - DAY if anchor else 0)
     else:
-        raise CorpusError(f"cannot resample to {freq}; {RESAMPLE}")
+        raise UserError(f"cannot resample to {freq}; {RESAMPLE}")
     return Grid(np.maximum.accumulate(cells - cells[0]), freq, first)

@@ -7,7 +7,7 @@ import duckdb
 import numpy as np
 import pytest
 
-from corpus import CorpusError
+from corpus import UserError
 from corpus.audit import QUERIES, Audit, attach, views
 from corpus.files.folder import Folder
 from corpus.sampling.sampler import Sampler
@@ -86,7 +86,7 @@ def test_sql_that_would_write_is_refused_and_the_corpus_stays(write, statement):
     corpus = write({"a": [{}]})
     before, root = contents(corpus), views.CatalogFiles(corpus.folder, corpus.manifest).root
     file = f"catalog/{os.listdir(f'{corpus.path}/catalog')[0]}"
-    with pytest.raises(CorpusError, match=r"Error|never writes") as refusal:
+    with pytest.raises(UserError, match=r"Error|never writes") as refusal:
         Audit(corpus).rows(statement.format(path=corpus.path, root=root, file=file))
     assert "Traceback" not in str(refusal.value)
     assert contents(corpus) == before

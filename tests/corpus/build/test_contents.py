@@ -10,7 +10,7 @@ import pytest
 import zarr
 
 import synth
-from corpus import Corpus, CorpusError
+from corpus import Corpus, UserError
 from corpus.build.statistics import describe, needs_float64
 from corpus.packed import Packed
 from pipelines.building import build
@@ -141,10 +141,10 @@ def test_a_leak_is_named_drawn_and_not_counted_as_kept(save, walks, out):
 
 def test_a_benchmark_without_values_or_with_a_bad_file_never_counts_as_checked(save, walks, out):
     recipe = {"datasets": [save("a", walks(0))], "skip_bad_files": True}
-    with pytest.raises(CorpusError, match="hollow"):
+    with pytest.raises(UserError, match="hollow"):
         build(out, recipe | {"exclude": [save("hollow", [np.full(9, np.nan)])]})
     save("bench/good", walks(1)).with_name("bad.parquet").write_bytes(b"PAR1 cut")
-    with pytest.raises(CorpusError, match=r"bad\.parquet"):
+    with pytest.raises(UserError, match=r"bad\.parquet"):
         build(out, recipe | {"exclude": [out.parent / "in" / "bench"]})
 
 

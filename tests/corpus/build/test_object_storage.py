@@ -3,7 +3,7 @@ import time
 import numpy as np
 import pytest
 
-from corpus import Corpus, CorpusError
+from corpus import Corpus, UserError
 from corpus.files.folder import Folder, public
 from corpus.files.lock import exclusive
 from corpus.store.shards import shard_name
@@ -25,7 +25,7 @@ def test_a_corpus_on_s3_equals_the_local_one_and_is_repaired_there(save, walks, 
     sound = corpus.folder.read(name)
     for damaged in (b"", sound[:-9], sound[:99] + bytes([sound[99] ^ 1]) + sound[100:], None):
         corpus.folder.remove(name) if damaged is None else corpus.folder.write(name, damaged)
-        with pytest.raises(CorpusError, match=f"part {part.id} of a .* is damaged"):
+        with pytest.raises(UserError, match=f"part {part.id} of a .* is damaged"):
             Corpus.open(url).series(ids[0])
     assert [found for found, fault in verify(corpus) if fault] == [part]
     assert not any(fault for _, fault in verify(build(url, recipe)))
@@ -42,7 +42,7 @@ def test_writes_and_ranged_reads_outlast_an_outage_but_not_the_patience(bucket, 
     assert folder.read_ranges([("file", 2, 5)]) == [b"234"]
     assert s3_server.failures == 0
     s3_server.failures = 1000
-    with pytest.raises(CorpusError, match="cannot reach s3://"):
+    with pytest.raises(UserError, match="cannot reach s3://"):
         Folder(f"{bucket}/x", patience=0).read("file")
 
 
@@ -51,7 +51,7 @@ def test_a_live_lease_keeps_others_out_and_a_stale_one_is_taken_over(bucket, mon
     folder = Folder(f"{bucket}/x")
     with (
         exclusive(folder, "lock"),
-        pytest.raises(CorpusError, match="another run"),
+        pytest.raises(UserError, match="another run"),
         exclusive(folder, "lock"),
     ):
         pass
@@ -62,16 +62,16 @@ def test_a_live_lease_keeps_others_out_and_a_stale_one_is_taken_over(bucket, mon
         time.sleep(0.5)
         confirm()
         folder.write("lock", b"a rival")
-        with pytest.raises(CorpusError, match="another run"):
+        with pytest.raises(UserError, match="another run"):
             confirm()
 
 
 def test_a_foreign_prefix_and_a_missing_bucket_are_refused(save, walks, bucket):
     recipe = {"datasets": [save("a", walks(0))]}
     Folder(bucket).write("theirs/photo.png", b"x")
-    with pytest.raises(CorpusError, match="holds other files"):
+    with pytest.raises(UserError, match="holds other files"):
         build(f"{bucket}/theirs", recipe)
-    with pytest.raises(CorpusError, match="bucket"):
+    with pytest.raises(UserError, match="bucket"):
         build(f"{bucket}-absent/corpus", recipe)
 
 

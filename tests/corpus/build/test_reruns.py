@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from corpus import Corpus, CorpusError
+from corpus import Corpus, UserError
 from corpus.files.folder import Folder
 from corpus.store.verify import verify
 from pipelines.building import build
@@ -81,7 +81,7 @@ def test_a_live_build_keeps_others_out_and_a_killed_one_does_not(save, walks, ou
     ) as other:
         try:
             assert other.stdout.readline() == b"held\n"
-            with pytest.raises(CorpusError, match="another run is writing"):
+            with pytest.raises(UserError, match="another run is writing"):
                 build(out, recipe)
         finally:
             other.send_signal(signal.SIGKILL)
@@ -158,7 +158,7 @@ def test_damage_is_named_and_a_rerun_repairs_just_that(save, walks, out, written
     printed = capsys.readouterr().out
     assert [other for other in corpus.manifest.parts if other.id in printed] == [part]
     if path.name != "zarr.json":
-        with pytest.raises(CorpusError, match=f"part {part.id} of a .* is damaged"):
+        with pytest.raises(UserError, match=f"part {part.id} of a .* is damaged"):
             Corpus.open(out).series(f"{part.id}-0")
 
     assert build(out, recipe).fingerprint == corpus.fingerprint
@@ -172,7 +172,7 @@ def test_a_damaged_manifest_or_receipt_is_restored(save, walks, out):
     fingerprint, manifest = build(out, recipe).fingerprint, out / "manifest.json"
     manifest.write_text(manifest.read_text().replace('"weight": 1.0', '"weight": 2.0'))
     flip(next((out / "work").iterdir()))
-    with pytest.raises(CorpusError, match="damaged, edited"):
+    with pytest.raises(UserError, match="damaged, edited"):
         Corpus.open(out)
     assert build(out, recipe).fingerprint == fingerprint
 
@@ -184,7 +184,7 @@ def test_a_newer_format_is_neither_read_nor_overwritten(save, walks, out, writte
     (out / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2, "novelty": 1}))
     before = written(out)
     for action in (lambda: Corpus.open(out), lambda: build(out, recipe)):
-        with pytest.raises(CorpusError, match="has corpus format 2"):
+        with pytest.raises(UserError, match="has corpus format 2"):
             action()
     assert written(out) == before
 
@@ -203,7 +203,7 @@ def test_a_rerun_loses_no_dataset_or_leak_check_unless_told_to(save, walks, out)
         ("synthetic", {"synthetic": fake | {"seed": 1}}),
     ]
     for name, change in losses:
-        with pytest.raises(CorpusError, match=f"--drop {name}"):
+        with pytest.raises(UserError, match=f"--drop {name}"):
             build(out, recipe | change)
         assert (Corpus.open(out).fingerprint, faults(out)) == (fingerprint, [])
     (out / "notes.txt").write_text("mine")
@@ -219,7 +219,7 @@ def test_unpublished_parts_of_another_dataset_survive_a_build(save, walks, out, 
         die_after(patch, 6)
         with pytest.raises(Killed):
             build(out, {"datasets": [a]})
-    with pytest.raises(CorpusError, match="has not finished"):
+    with pytest.raises(UserError, match="has not finished"):
         Corpus.open(out)
     unfinished = written(out / "parts")
     build(out, {"datasets": [b]})
@@ -237,7 +237,7 @@ def test_a_foreign_folder_a_file_and_a_source_are_refused_as_output(save, walks,
         (out / name, "is a file"),
         (source.parent / "c", "inside"),
     ]:
-        with pytest.raises(CorpusError, match=message):
+        with pytest.raises(UserError, match=message):
             build(place, {"datasets": [source.parent]})
     assert written(out.parent) == before
 
@@ -245,7 +245,7 @@ def test_a_foreign_folder_a_file_and_a_source_are_refused_as_output(save, walks,
 def test_a_bad_file_stops_the_build_by_name_or_is_skipped_and_recorded(save, walks, out, written):
     folder = save("d/1_good", walks(0)).parent
     (folder / "2_bad.tsf").write_text("@attribute series_name string\n@data\nT1:1,2,oops,4\n")
-    with pytest.raises(CorpusError, match=r"2_bad\.tsf.*--skip-bad-files"):
+    with pytest.raises(UserError, match=r"2_bad\.tsf.*--skip-bad-files"):
         build(out, {"datasets": [folder]})
     finished = written(out / "parts")
     assert finished
@@ -256,5 +256,5 @@ def test_a_bad_file_stops_the_build_by_name_or_is_skipped_and_recorded(save, wal
     assert corpus.sql("FROM series").num_rows == 6
     assert finished.items() <= written(out / "parts").items()
     (folder / "3_empty.csv").unlink()
-    with pytest.raises(CorpusError, match=r"2_bad\.tsf"):
+    with pytest.raises(UserError, match=r"2_bad\.tsf"):
         build(out, {"datasets": [folder]})

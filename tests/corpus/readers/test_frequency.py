@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers.time.frequency import canonical, future_stamps, season
 from corpus.series import Series
 
@@ -33,7 +33,7 @@ def test_old_and_new_aliases_mean_the_same(aliases, current, steps):
 
 @pytest.mark.parametrize("alias", ["", "fortnightly", "0h", "-1D"])
 def test_unknown_frequency_is_refused(alias):
-    with pytest.raises(CorpusError, match="not a frequency"):
+    with pytest.raises(UserError, match="not a frequency"):
         canonical(alias)
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers import BadFile, ReadOptions, dataset_name, plan_source, read_piece, read_series
 
 
@@ -64,7 +64,7 @@ def test_globs_links_and_brackets_find_their_files(tmp_path):
     assert ids("[ab]/x.csv") == ["a/x.csv:y", "b/x.csv:y"]
     assert ids("a") == ["linked/x.csv:y", "linked/z.csv:y", "x.csv:y"]
     assert ids("c [1]") == ["y"]
-    with pytest.raises(CorpusError, match="absent: no such file"):
+    with pytest.raises(UserError, match="absent: no such file"):
         ids("absent")
 
 

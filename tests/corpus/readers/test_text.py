@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 
 CLEAN = "date,a,b\n2024-01-13,1234.5,-2\n2024-01-14,,3\n2024-01-15,0.25,4\n"
 SEMICOLONS = CLEAN.replace(",", ";")
@@ -54,7 +54,7 @@ def test_compressed_or_encoded_text_is_read(read_text):
         assert_array_equal(
             read_text(text.encode(encoding), encoding=encoding)["é"].values, [1234.5, np.nan, 0.25]
         )
-        with pytest.raises(CorpusError, match="--encoding"):
+        with pytest.raises(UserError, match="--encoding"):
             read_text(text.encode(encoding))
 
 
@@ -103,7 +103,7 @@ def test_decimals_after_fifty_thousand_integers_are_kept(read_text):
     ],
 )
 def test_doubt_names_the_option_that_settles_it(read_text, text, message, options, values):
-    with pytest.raises(CorpusError, match=message):
+    with pytest.raises(UserError, match=message):
         read_text(text)
     assert_array_equal(read_text(text, **options)["y"].values, values)
 
@@ -159,5 +159,5 @@ def test_notes_name_every_column_that_is_not_used(read_text):
     ],
 )
 def test_bad_table_is_refused_with_its_cause(read_text, text, options, message):
-    with pytest.raises(CorpusError, match=f"data.csv: .*{message}"):
+    with pytest.raises(UserError, match=f"data.csv: .*{message}"):
         read_text(text, **options)

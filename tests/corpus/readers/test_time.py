@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from corpus.errors import CorpusError
+from corpus.errors import UserError
 from corpus.readers import read_series
 from corpus.readers.time.frequency import future_stamps, stamps
 
@@ -93,7 +93,7 @@ def test_time_columns_are_found_and_joined(read_text, text, start, freq):
 
 def test_unsettled_day_order_is_refused_until_it_is_given(read_stamps):
     cells = [f"{day:02}/02/2024" for day in range(1, 11)]
-    with pytest.raises(CorpusError, match=r"ambiguous.*--day-first"):
+    with pytest.raises(UserError, match=r"ambiguous.*--day-first"):
         read_stamps(cells)
     assert read_stamps(cells, day_first=True).freq == "D"
     assert read_stamps(cells, day_first=False).freq == "MS"
@@ -143,7 +143,7 @@ def test_jitter_around_a_grid_gives_the_clean_series(read_stamps, freq, seconds,
 def test_irregular_stamps_are_refused_until_resampled_as_pandas_would(read_stamps, freq, how):
     gaps = np.random.default_rng(0).exponential(40_000, 300).astype(int) + 1
     index = pd.Timestamp("2024") + pd.to_timedelta(gaps.cumsum(), "s")
-    with pytest.raises(CorpusError, match=r"irregular.*--freq"):
+    with pytest.raises(UserError, match=r"irregular.*--freq"):
         read_stamps(index)
     bins = pd.Series(np.arange(300.0), index).resample(freq)
     expected = bins.agg(how).where(bins.count() > 0)
@@ -155,7 +155,7 @@ def test_irregular_stamps_are_refused_until_resampled_as_pandas_would(read_stamp
 @pytest.mark.parametrize("freq", ["s", "D", "MS"])
 def test_stray_stamp_is_named_and_can_be_cut_off(read_stamps, read_text, freq):
     cells = [*pd.date_range("2024", periods=50, freq=freq), pd.Timestamp("2124")]
-    with pytest.raises(CorpusError, match=r"2124-01-01.*--max-gap"):
+    with pytest.raises(UserError, match=r"2124-01-01.*--max-gap"):
         read_stamps(cells)
     found = read_text("ds,y\n" + "".join(f"{cell},1\n" for cell in cells), max_gap=100)
     assert [(each.item_id, each.start, len(each.values)) for each in found.values()] == [

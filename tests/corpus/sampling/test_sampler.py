@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from corpus import CorpusError
+from corpus import UserError
 from corpus.sampling.mixture import MixtureSettings, mixture_of
 from corpus.sampling.sampler import Sampler
 from corpus.sampling.windows import read_windows
@@ -84,9 +84,9 @@ def test_validation_series_are_never_trained_on(corpus, held_out):
 
 
 def test_an_unknown_dataset_or_nothing_to_draw_is_refused(corpus):
-    with pytest.raises(CorpusError, match="no dataset named 'tiny'"):
+    with pytest.raises(UserError, match="no dataset named 'tiny'"):
         Sampler(corpus, 4, 0, held_out=["tiny"])
-    with pytest.raises(CorpusError, match="no kept series"):
+    with pytest.raises(UserError, match="no kept series"):
         Sampler(corpus, 4, 0, held_out=["small", "large", "synthetic"])
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import zarr
 
-from corpus import CorpusError
+from corpus import UserError
 from corpus.files.folder import Folder
 from corpus.store.shards import CHUNK, Store, shard_name, write_part
 
@@ -25,7 +25,7 @@ def test_ranges_across_chunks_and_shards_equal_slices_and_plain_zarr(tmp_path, m
     for _ in range(2):
         for (start, stop), found in zip(ranges, store.read([(part, *r) for r in ranges]), strict=True):
             np.testing.assert_array_equal(found, values[start:stop], strict=True)
-    with pytest.raises(CorpusError, match="points, not"):
+    with pytest.raises(UserError, match="points, not"):
         store.read([(part, 0, len(values) + 1)])
 
 
@@ -43,5 +43,5 @@ def test_a_flip_of_any_byte_is_caught(tmp_path):
     sound = path.read_bytes()
     for at in range(len(sound)):
         path.write_bytes(sound[:at] + bytes([sound[at] ^ 1 << at % 8]) + sound[at + 1 :])
-        with pytest.raises(CorpusError, match=f"part {part.id} of data"):
+        with pytest.raises(UserError, match=f"part {part.id} of data"):
             Store(folder).read([(part, 0, part.points)])

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kairos import Forecaster, KairosError
+from kairos import Forecaster, UserError
 from tests.kairos.tiny import tiny_model, wave
 
 
@@ -100,14 +100,14 @@ def test_embeddings_ignore_neighbours_level_and_scale(forecaster):
     [([[1.0]], 0, "horizon"), (np.ones(3), 1, "1-D"), ([["a"]], 1, "not numeric")],
 )
 def test_bad_arguments_are_named(forecaster, histories, horizon, message):
-    with pytest.raises(KairosError, match=message):
+    with pytest.raises(UserError, match=message):
         forecaster.predict(histories, horizon)
 
 
 def test_diverged_weights_give_an_error_not_nan():
     model = tiny_model()
     model.forecast_tokens.data[:] = np.nan
-    with pytest.raises(KairosError, match="not finite"):
+    with pytest.raises(UserError, match="not finite"):
         Forecaster(model).predict([wave(50)], 3)
 
 
@@ -115,7 +115,7 @@ def test_a_saved_model_forecasts_the_same_and_is_not_overwritten(forecaster, tmp
     forecaster.save(tmp_path)
     loaded = Forecaster.load(tmp_path, device="cpu")
     np.testing.assert_array_equal(loaded.predict([wave(99)], 9), forecaster.predict([wave(99)], 9))
-    with pytest.raises(KairosError, match="already holds"):
+    with pytest.raises(UserError, match="already holds"):
         forecaster.save(tmp_path)
 
 
@@ -127,14 +127,14 @@ def test_a_damaged_model_is_named(forecaster, tmp_path, name, damage):
         (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
     else:
         (tmp_path / name).unlink()
-    with pytest.raises(KairosError, match=name):
+    with pytest.raises(UserError, match=name):
         Forecaster.load(tmp_path)
 
 
 def test_a_later_format_is_refused(forecaster, tmp_path):
     forecaster.save(tmp_path)
     (tmp_path / "config.json").write_text(json.dumps({"format_version": 99}))
-    with pytest.raises(KairosError, match="format 99"):
+    with pytest.raises(UserError, match="format 99"):
         Forecaster.load(tmp_path)
 
 
@@ -153,7 +153,7 @@ def test_a_model_goes_to_a_hub_id_and_back(forecaster, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     forecaster.save("hf://team/tiny")
     assert Forecaster.load("team/tiny").digest == forecaster.digest
-    with pytest.raises(KairosError, match="no model at team/absent"):
+    with pytest.raises(UserError, match="no model at team/absent"):
         Forecaster.load("team/absent")
 
 

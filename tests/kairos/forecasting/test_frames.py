@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kairos import Forecaster, KairosConfig, KairosError, KairosModel
+from kairos import Forecaster, KairosConfig, KairosModel, UserError
 from kairos.forecasting.frames import predict_frame
 
 nan = np.nan
@@ -111,7 +111,7 @@ def test_repeated_stamps_are_averaged_and_freq_resamples():
     ],
 )
 def test_an_unusable_frame_is_refused_with_the_cause(frame, words):
-    with pytest.raises(KairosError, match=words):
+    with pytest.raises(UserError, match=words):
         run(frame)
 
 

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from kairos.errors import KairosError
+from corpus.errors import UserError
 from kairos.forecasting.metrics import LEVELS, Errors, geometric_mean, seasonal_scale
 
 
@@ -65,7 +65,7 @@ def test_metrics_do_not_depend_on_how_windows_are_batched():
 
 
 def test_a_forecast_that_is_not_finite_is_refused_rather_than_left_out():
-    with pytest.raises(KairosError, match="not finite"):
+    with pytest.raises(UserError, match="not finite"):
         metrics_of(np.full((1, 9, 2), np.nan), np.ones((1, 2)), np.ones(1))
 
 

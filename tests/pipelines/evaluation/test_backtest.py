@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from corpus.errors import UserError
 from corpus.readers import read_series
 from kairos import Forecaster
-from kairos.errors import KairosError
 from pipelines.cli import main
 from pipelines.evaluation.scoring import aggregate, score_last_points
 
@@ -80,7 +80,7 @@ def test_last_points_are_hidden_from_the_predictor_and_scored_against_seasonal_n
 
 
 def test_a_predictor_that_gives_nan_gets_no_score():
-    with pytest.raises(KairosError, match="not finite"):
+    with pytest.raises(UserError, match="not finite"):
         score_last_points(lambda histories, horizon: np.full((1, 9, horizon), np.nan), [np.arange(9.0)], 3, 1)
 
 
