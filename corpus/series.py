@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 import numpy as np
+
+Role = Literal["target", "past", "known"]  # to forecast; a covariate known up to now; one known in advance
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -15,3 +18,6 @@ class Series:
     repeated_stamps: int = 0  # rows that shared a stamp with another and were resolved
     end: datetime | None = None  # the last stamp, given only where its UTC offset differs from start's
     steps: range | None = None  # each value's number, where the time column counts steps
+    group: str | None = None  # shared by series that lie on one grid and belong together
+    role: Role = "target"
+    categorical: bool = False  # the values are codes 0, 1, 2, ... of categories
