@@ -42,9 +42,9 @@ def main() -> None:
     assert series == audit.totals["read"], "the two scans counted different series"
     print(f"{series:,} series in {len(audit.manifest.parts):,} parts")
     print(f"plain scan  {plain:.1f} CPU-s")
-    print(f"summary     {ours:.1f} CPU-s, {ours / plain:.2f}x the plain scan (target: at most 3x)")
-    print(f"report      {reported - summarised:.1f} CPU-s more, {len(page) / 1e6:.2f} MB (target: under 5)")
-    print(f"memory      {peak / 1e9:.2f} GB at the peak of summary and report (target: under 2)")
+    print(f"summary     {ours:.1f} CPU-s, {ours / plain:.2f}x the plain scan")
+    print(f"report      {reported - summarised:.1f} CPU-s more, {len(page) / 1e6:.2f} MB")
+    print(f"memory      {peak / 1e9:.2f} GB at the peak of summary and report")
 
 
 if __name__ == "__main__":

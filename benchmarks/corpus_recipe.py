@@ -1,4 +1,4 @@
-"""Print the corpus recipe behind the published scores, from the table that describes the public datasets.
+"""Print the corpus recipe behind docs/figures.md, from the table that describes the public datasets.
 
 python -m benchmarks.corpus_recipe DATA > corpus.toml      # DATA has train/, train.csv and gift_eval/
 """

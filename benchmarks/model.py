@@ -22,8 +22,6 @@ from kairos.training.settings import TrainSettings
 from kairos.training.step import Trainer
 
 BATCH, MATRIX = 32, 1024
-# Series a second per GFLOP/s, measured on a CPU core with the authors' inference code.
-AUTHORS = {"mini forecast": 0.58, "mini training step": 0.19, "base forecast": 0.17}
 
 
 @torch.no_grad()
@@ -91,10 +89,7 @@ def main() -> None:
         with torch.no_grad():
             tokens = model(standardised[:, -length:]).tokens.item() / BATCH
         rate = BATCH / median[name]
-        authors = f", {rate / gflops / AUTHORS[name]:.2f}x the authors' code" if name in AUTHORS else ""
-        print(
-            f"{name:20}{rate:7.1f}/s, {tokens:4.1f} tokens a series, {rate / gflops:.2f} per GFLOP/s{authors}"
-        )
+        print(f"{name:20}{rate:7.1f}/s, {tokens:4.1f} tokens a series, {rate / gflops:.2f} per GFLOP/s")
     print(f"128 points are {median['mini forecast'] / median['mini, 128 points']:.1f}x as fast as 2,048")
     if args.bolt:
         print(f"mini at horizon 64 is {median['bolt'] / median['mini, horizon 64']:.2f}x chronos-bolt-tiny")

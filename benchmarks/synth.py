@@ -15,12 +15,12 @@ from collections.abc import Callable
 from functools import partial
 
 PAPER_POINTS = 15e9
-# Family: synforecast's generator, the length, its series a run, and the ratio to reach.
+# Family: synforecast's generator, the length, and its series a run.
 PEERS = {
-    "composite": ("TSIGenerator", 4096, 512, 5),
-    "industrial": ("TSIGenerator", 4096, 512, 5),
-    "seasonal_arima": ("SARIMAGenerator", 4096, 512, 2),
-    "gaussian_process": ("KernelSynthGenerator", 1024, 6, 500),
+    "composite": ("TSIGenerator", 4096, 512),
+    "industrial": ("TSIGenerator", 4096, 512),
+    "seasonal_arima": ("SARIMAGenerator", 4096, 512),
+    "gaussian_process": ("KernelSynthGenerator", 1024, 6),
 }
 
 
@@ -41,9 +41,9 @@ def main() -> None:
 
     import synth
 
-    print("family | length | M points/CPU-s | peer | peer's points/CPU-s | ratio | target | 15B, CPU-minutes")
+    print("family | length | M points/CPU-s | peer | peer's points/CPU-s | ratio | 15B, CPU-minutes")
     for family in synth.FAMILIES:
-        name, length, peer_count, target = PEERS.get(family, ("", 4096, 0, 0))
+        name, length, peer_count = PEERS.get(family, ("", 4096, 0))
         length = min(length, synth.SynthSettings().length_of(family))
         count = max(args.points // length, 1)
         runs = [(partial(synth.draw, family, count, length, 0), count * length)]
@@ -54,7 +54,7 @@ def main() -> None:
             runs.append((partial(peer.generate, peer_count, n_jobs=1), peer_count * length))
         rounds = [[points / cpu_seconds(work) for work, points in runs] for _ in range(args.repeats + 1)]
         ours, *theirs = map(statistics.median, zip(*rounds[1:], strict=True))
-        beside = f"{name} | {theirs[0]:,.0f} | {ours / theirs[0]:,.1f}x | {target}x" if name else "| | |"
+        beside = f"{name} | {theirs[0]:,.0f} | {ours / theirs[0]:,.1f}x" if name else "| |"
         print(f"{family} | {length} | {ours / 1e6:.1f} | {beside} | {PAPER_POINTS / ours / 60:.1f}")
 
     mixes = {"default mix": {}, "paper's mix": {"families": ["composite", "industrial"]}}
@@ -63,7 +63,7 @@ def main() -> None:
         counts = settings.counts().items()
         cost = sum(cpu_seconds(partial(settings.draw, family, count)) for family, count in counts)
         rate = sum(count * settings.length_of(family) for family, count in counts) / cost
-        print(f"{label} | {settings.length} | {rate / 1e6:.1f} | | | | | {PAPER_POINTS / rate / 60:.1f}")
+        print(f"{label} | {settings.length} | {rate / 1e6:.1f} | | | | {PAPER_POINTS / rate / 60:.1f}")
 
 
 if __name__ == "__main__":
