@@ -18,7 +18,7 @@ from pipelines.commands.terminal import Bar, duration, progress, say
 from pipelines.training import run_folder
 from pipelines.training.compute import Compute
 from pipelines.training.dry_run import describe_mix, describe_plan
-from pipelines.training.recipe import Tables, resolve_recipe
+from pipelines.training.recipe import Tables, merged, resolve_recipe
 from pipelines.training.stream import Stream
 from pipelines.training.summary import write_summary
 from pipelines.training.worker import Job, initial_model, work
@@ -26,8 +26,10 @@ from pipelines.training.worker import Job, initial_model, work
 
 def make_job(corpus: Corpus, out: str, *layers: Tables, init: str | None = None) -> Job:
     parent, parent_provenance = run_folder.starting_point(init) if init else (None, None)
-    manifest = corpus.manifest
-    recipe = resolve_recipe(*layers, corpus_mixture=manifest.mixture, init=parent.config if parent else None)
+    manifest, asked, run = corpus.manifest, merged(*layers), Folder(out).path
+    recipe = run_folder.earlier_recipe(run, asked) or resolve_recipe(
+        asked, corpus_mixture=manifest.mixture, init=parent.config if parent else None
+    )
     provenance: dict[str, Any] = {
         "corpus_fingerprint": corpus.fingerprint,
         "leak_check": {
@@ -40,7 +42,7 @@ def make_job(corpus: Corpus, out: str, *layers: Tables, init: str | None = None)
         "init": parent_provenance,
     }
     weights = parent.state_dict() if parent else None
-    return Job(corpus.path, corpus.fingerprint, Folder(out).path, recipe, provenance, weights)
+    return Job(corpus.path, corpus.fingerprint, run, recipe, provenance, weights, asked)
 
 
 def pretrain(corpus: Corpus, job: Job, compute: Compute, dry_run: bool = False) -> None:

@@ -65,7 +65,7 @@ class Recipe(BaseModel):
 
 def resolve_recipe(*layers: Tables, corpus_mixture: dict[str, Any], init: KairosConfig | None) -> Recipe:
     """Later layers override earlier ones, over the defaults of the corpus and of the preset."""
-    asked = _merged(*layers)
+    asked = merged(*layers)
     changes = asked.pop("model", {})
     preset = changes.pop("preset", None)
     model = KairosConfig.preset(preset or "nano", **changes)
@@ -75,15 +75,15 @@ def resolve_recipe(*layers: Tables, corpus_mixture: dict[str, Any], init: Kairos
         raise UserError("--init sets the model's shape: leave out --model and the recipe's [model] table")
     else:
         model, defaults = init, FINE_TUNING
-    return Recipe.model_validate({"model": model, **_merged({"mixture": corpus_mixture}, defaults, asked)})
+    return Recipe.model_validate({"model": model, **merged({"mixture": corpus_mixture}, defaults, asked)})
 
 
-def _merged(*layers: Tables) -> Tables:
-    merged: Tables = {}
+def merged(*layers: Tables) -> Tables:
+    tables: Tables = {}
     for layer in layers:
         for name, table in layer.items():
             if not isinstance(table, dict):
-                tables = ", ".join(f"[{name}]" for name in Recipe.model_fields)
-                raise UserError(f"{name} does not belong at the top of a training recipe, which has {tables}")
-            merged[name] = merged.get(name, {}) | table
-    return merged
+                known = ", ".join(f"[{name}]" for name in Recipe.model_fields)
+                raise UserError(f"{name} does not belong at the top of a training recipe, which has {known}")
+            tables[name] = tables.get(name, {}) | table
+    return tables

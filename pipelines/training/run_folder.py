@@ -9,7 +9,9 @@ from kairos import KairosConfig, storage
 from kairos.model import KairosModel
 from kairos.model_files import load_model
 from kairos.training.checkpoints import latest_checkpoint
+from kairos.training.settings import OPERATIONAL, TrainSettings
 from pipelines.commands.terminal import say
+from pipelines.training.recipe import Recipe, Tables, merged
 from pipelines.training.worker import Job
 
 FORMAT_VERSION = 1
@@ -21,6 +23,46 @@ CARD = "README.md"
 def _identity(job: Job) -> dict[str, Any]:
     weights = storage.digest(job.initial_weights) if job.initial_weights else None
     return {"corpus fingerprint": job.fingerprint, "--init": weights, **job.recipe.identity()}
+
+
+def _read_record(run: str) -> dict[str, Any]:
+    try:
+        record: dict[str, Any] = json.loads(storage.read_bytes(f"{run}/{RECORD}"))
+        if (version := record["format_version"]) != FORMAT_VERSION:
+            raise UserError(f"{run} has run format {version}, and this release reads {FORMAT_VERSION}")
+        whole = isinstance(record["identity"], dict) and isinstance(record["provenance"]["recipe"], dict)
+    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+        whole = False
+    if not whole:
+        raise UserError(f"{run}/{RECORD} is damaged or not ours: choose another --out")
+    return record
+
+
+def earlier_recipe(run: str, asked: Tables) -> Recipe | None:
+    """The recipe of the run in this folder, if `asked` repeats the settings that it was started with.
+
+    Defaults change between releases, and a run must end on those that it began with. Early records do
+    not say what was asked: there it is enough that nothing asked differs from the recipe.
+    """
+    if RECORD not in storage.names_in(run):
+        return None
+    record = _read_record(run)
+    if "asked" in record and record["asked"] != _binding(asked):
+        return None
+    recipe, shape = record["provenance"]["recipe"], dict(asked.get("model", {}))
+    preset = shape.pop("preset", "nano")
+    if "asked" not in record and preset != "nano":  # the paper's presets have not changed since
+        shape = KairosConfig.preset(preset, **shape).model_dump()
+    for_this_machine = TrainSettings().model_dump(include={"micro_batch_size", "compile"})
+    return Recipe.model_validate(merged(recipe, {"train": for_this_machine}, asked | {"model": shape}))
+
+
+def _binding(asked: Tables) -> Any:
+    """The settings that may not change when a run continues, as JSON gives them back."""
+    binding = {f"{table}.{name}": asked[table][name] for table in asked for name in asked[table]}
+    for name in OPERATIONAL:
+        binding.pop(f"train.{name}", None)
+    return json.loads(json.dumps(binding, default=str))
 
 
 def check_run(job: Job) -> bool:
@@ -36,13 +78,9 @@ def check_run(job: Job) -> bool:
         return False
     if RECORD not in names:
         raise UserError(f"{job.run} is not empty and is not a run: choose another --out")
-    try:
-        record = json.loads(storage.read_bytes(f"{job.run}/{RECORD}"))
-        version, before = record["format_version"], record["identity"]
-    except (json.JSONDecodeError, KeyError, TypeError) as error:
-        raise UserError(f"{job.run}/{RECORD} is damaged or not ours: choose another --out") from error
-    if version != FORMAT_VERSION:
-        raise UserError(f"{job.run} has run format {version}, and this release reads {FORMAT_VERSION}")
+    record = _read_record(job.run)
+    # Validated anew, so that a setting added since then has the value that means "as before".
+    before = record["identity"] | Recipe.model_validate(record["provenance"]["recipe"]).identity()
     now = _identity(job)
     changes = [
         f"{name} was {_brief(was)}, is {_brief(now.get(name))}"
@@ -67,6 +105,7 @@ def _brief(value: object) -> object:
 
 def record_run(job: Job) -> None:
     record = {"format_version": FORMAT_VERSION, "identity": _identity(job), "provenance": job.provenance}
+    record["asked"] = _binding(job.asked)
     storage.write_json(f"{job.run}/{RECORD}", record)
 
 
@@ -75,7 +114,7 @@ def starting_point(source: str) -> tuple[KairosModel, dict[str, Any]]:
     names = [] if source.startswith("hf://") else storage.names_in(source)
     if RECORD not in names or "model" in names or not (checkpoint := latest_checkpoint(source, say)):
         return load_model(source)
-    provenance = json.loads(storage.read_bytes(f"{source}/{RECORD}"))["provenance"]
+    provenance = _read_record(source)["provenance"]
     model = KairosModel(KairosConfig(**provenance["recipe"]["model"]))
     model.load_state_dict({name: checkpoint.tensors[f"model/{name}"] for name in model.state_dict()})
     return model, provenance | {"step": checkpoint.step}

@@ -1,7 +1,7 @@
 """What each rank does, on Ray or alone."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from kairos.model import KairosModel
 from kairos.training.loop import train
 from kairos.training.memory import keep_freed_memory
 from kairos.training.metrics_log import Row
-from pipelines.training.recipe import Recipe
+from pipelines.training.recipe import Recipe, Tables
 from pipelines.training.stream import Windows, validation_windows
 
 
@@ -23,6 +23,7 @@ class Job:
     recipe: Recipe
     provenance: dict[str, Any]
     initial_weights: dict[str, torch.Tensor] | None = None
+    asked: Tables = field(default_factory=dict)  # the part of the recipe that the user gave
 
 
 def initial_model(job: Job) -> KairosModel:

@@ -14,6 +14,7 @@ from kairos import Forecaster
 from kairos.training.metrics_log import read_metrics
 from pipelines.building import build
 from pipelines.cli import main
+from pipelines.training.recipe import NANO
 
 STORED = Path(__file__).parent / "format_1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -65,8 +66,9 @@ def test_the_corpus_can_be_built_again_in_place(stored):
     assert kairos("verify", old.path) == 0
 
 
-def test_the_runs_own_command_continues_it_to_the_same_losses_and_weights(stored, capsys):
-    assert continue_run(stored) == 0
+def test_the_runs_own_command_continues_it_to_the_same_losses_and_weights(stored, capsys, monkeypatch):
+    monkeypatch.setitem(NANO["train"], "learning_rate", 0.1)  # whatever the defaults have become
+    assert continue_run(stored, "--model", "nano") == 0
     assert "continuing from step 24" in capsys.readouterr().err
     rows = read_metrics(str(stored / "run"))
     assert [row["loss"] for row in rows] == pytest.approx(EXPECTED["losses"], rel=1e-3)

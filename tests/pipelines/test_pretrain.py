@@ -11,11 +11,13 @@ from corpus import Corpus
 from corpus.files.folder import Folder
 from corpus.files.lock import exclusive
 from kairos import Forecaster
+from kairos.config import PRESETS
 from kairos.training.metrics_log import read_metrics
 from pipelines.building import build
 from pipelines.cli import main
 from pipelines.recipes import read_recipe
 from pipelines.training.pretrain import make_job
+from pipelines.training.recipe import NANO
 from pipelines.training.stream import Stream
 from tests.pipelines.training import ROOT, train_without_ray, write_recipe, write_table
 
@@ -110,6 +112,20 @@ def test_changed_settings_or_corpus_are_refused_and_init_starts_from_the_weights
     parent, tuned = (Forecaster.load(tmp_path / name) for name in ("run", "tuned"))
     torch.testing.assert_close(tuned.model.forecast_tokens, parent.model.forecast_tokens, atol=1e-5, rtol=0)
     assert tuned.provenance["init"] == parent.provenance
+
+
+def test_a_run_keeps_the_defaults_that_it_began_with_but_no_setting_can_be_dropped(
+    pretrain, tmp_path, monkeypatch
+):
+    pretrain("--seed", 3)
+    digest = Forecaster.load(tmp_path / "run").digest
+    shutil.rmtree(tmp_path / "run/model")
+    (tmp_path / "run/checkpoints/step-00000020.safetensors").unlink()
+    assert "train.seed was 3, is 0" in pretrain()[1]
+    monkeypatch.setitem(NANO["train"], "weight_decay", 0.5)
+    monkeypatch.setitem(PRESETS["nano"], "routing", "sequence")
+    assert pretrain("--seed", 3, "--checkpoint-every", 5)[0] == 0
+    assert Forecaster.load(tmp_path / "run").digest == digest
 
 
 def test_a_lost_model_is_written_again_and_init_takes_an_unfinished_runs_checkpoint(pretrain, tmp_path):
