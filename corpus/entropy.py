@@ -68,7 +68,10 @@ def _hann(width: int) -> np.ndarray:
 
 @kernel
 def _tapered(values: np.ndarray, starts: np.ndarray, hann: np.ndarray) -> np.ndarray:
-    """[windows, width]. Level and scale are removed in float64, so that float32 suffices afterwards."""
+    """Centred, rescaled and Hann-weighted windows [windows, width]; zeros where flat or over half missing.
+
+    Level and scale are removed in float64, so that float32 suffices afterwards.
+    """
     width = len(hann)
     windows = np.zeros((len(starts), width), np.float32)
     row = np.empty(width)
@@ -96,7 +99,7 @@ def _tapered(values: np.ndarray, starts: np.ndarray, hann: np.ndarray) -> np.nda
 
 @kernel
 def _bridge_gaps(row: np.ndarray) -> None:
-    """Interpolate linearly, and hold the nearest value at the ends."""
+    """Fill NaN in place: linearly between observed values, and with the nearest one at the ends."""
     last = -1
     for t in range(len(row)):
         if row[t] == row[t]:
@@ -120,7 +123,10 @@ def _power(spectrum: np.ndarray) -> np.ndarray:
 
 @kernel
 def _shannon(power: np.ndarray, log_power: np.ndarray) -> np.ndarray:
-    """With p = power / total, -sum(p log p) is log(total) - sum(power log power) / total."""
+    """Each row's entropy over its largest possible one, or NaN for a row without power.
+
+    With p = power / total, -sum(p log p) is log(total) - sum(power log power) / total.
+    """
     entropy = np.full(len(power), np.nan)
     most = np.log(power.shape[1])
     for w in range(len(power)):

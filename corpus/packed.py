@@ -9,7 +9,7 @@ import numpy as np
 @dataclass(frozen=True, eq=False)
 class Packed:
     values: np.ndarray  # 1-D, float32 or float64; NaN is missing, never inf
-    offsets: np.ndarray  # int64 [series + 1]
+    offsets: np.ndarray  # int64 [series + 1]; series i is values[offsets[i] : offsets[i + 1]]
 
     @classmethod
     def of(cls, arrays: Sequence[np.ndarray]) -> "Packed":

@@ -3,9 +3,12 @@
     skill = 1 - (error of a small linear predictor) / (error of the last value or the mean, the smaller)
     predictability = skill ** (0.5 + entropy)
 
-Entropy alone calls a random walk predictable and a pulse train noise. The last value is the best forecast
-of a random walk and the mean is that of white noise, so both have no skill. Whatever the entropy, no
-skill scores 0 and full skill scores 1; in between, a concentrated spectrum scores higher.
+Entropy alone would rate a random walk as predictable and a pulse train as noise. Skill does neither: the
+last value is already the best forecast of a random walk, and the mean that of white noise, so both have
+skill 0. A skill of 0 or 1 is the score whatever the entropy; in between, lower entropy raises the score.
+
+The predictor is the better of a regression (`_fitted_error`) and of repeating the last season
+(`_repeat_error`). In the kernels, `x == x` tests that x is not NaN, and `gain` is 1 / the series' spread.
 """
 
 from dataclasses import dataclass
@@ -28,9 +31,9 @@ TERMS = 7  # drift, level, two changes, recent mean, seasonal change, seasonal l
 @dataclass(frozen=True, eq=False)
 class Scores:
     entropy: np.ndarray
-    predictability: np.ndarray  # NaN exactly where there is a reason
+    predictability: np.ndarray  # NaN for the series that have a `reason`, and for no others
     missing: np.ndarray  # share of the points
-    reason: list[str | None]  # "empty", "too_short", "constant", or None where scored
+    reason: list[str | None]  # why it has no score: "empty", "too_short" or "constant"; else None
 
 
 def score(packed: Packed) -> Scores:
@@ -52,7 +55,8 @@ def score(packed: Packed) -> Scores:
 
 
 def _skills(packed: Packed, level: np.ndarray, spread: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    # Lags reach half the stretch, so padding by half keeps the circular autocorrelation exact.
+    """The skill of each wanted series, else NaN. Series with the same FFT size are batched together."""
+    # Lags go up to half the stretch, so padding it by half keeps the FFT's autocorrelation from wrapping.
     padded = 1.5 * np.clip(np.diff(packed.offsets), 1, STRETCH)
     sizes = (3 * 2 ** np.ceil(np.log2(padded / 3)).clip(0)).astype(np.int64)
     skill = np.full(len(packed), np.nan)
@@ -68,7 +72,7 @@ def _skills(packed: Packed, level: np.ndarray, spread: np.ndarray, wanted: np.nd
 
 @kernel
 def _describe(values: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Per series: observed points, one observed value, and the mean distance from it."""
+    """Per series: observed points, the first observed value (level), the mean distance from it (spread)."""
     count = len(offsets) - 1
     observed, level, spread = np.zeros(count, np.int64), np.zeros(count), np.zeros(count)
     for i in range(count):
@@ -132,11 +136,14 @@ def _batch_skills(
 
 @inner
 def _pulse_spacing(x: np.ndarray) -> int:
-    """The distance between the first two steep rises: the period of a pulse train, however long."""
+    """The distance between the first two rises that equal the steepest, or 0 if there is only one.
+
+    That is the period of a pulse train, even of one too long for the autocorrelation to find.
+    """
     after, steepest = x[1:], 0.0
     for start in range(0, len(after), BLOCK):
         later, earlier, steeper = after[start : start + BLOCK], x[start:], False
-        for t in range(len(later)):  # a test vectorises, where a running maximum does not
+        for t in range(len(later)):  # look for a steeper rise first: this vectorises, a maximum does not
             steeper |= later[t] - earlier[t] > steepest
         for t in range(len(later) if steeper else 0):
             steepest = later[t] - earlier[t] if later[t] - earlier[t] > steepest else steepest
@@ -151,7 +158,11 @@ def _pulse_spacing(x: np.ndarray) -> int:
 
 @inner
 def _repeat_error(x: np.ndarray, gain: float, season: int) -> float:
-    """Squared error of repeating the last season, over that of repeating the last value; at most 1."""
+    """Squared error of repeating the last season, over that of repeating the last value; at most 1.
+
+    The ratio is multiplied by exp(16 / rows), so that a chance repeat in little data counts for little.
+    `rows` is capped by the effective number of changes, as in `_fitted_error`.
+    """
     if season == 0 or len(x) - season < 4:
         return 1.0
     seasonal, naive, fourth, rows = 0.0, 0.0, 0.0, 0
@@ -164,7 +175,8 @@ def _repeat_error(x: np.ndarray, gain: float, season: int) -> float:
             naive += change * change if usable else 0.0
             fourth += (change * change) ** 2 if usable else 0.0
             rows += usable
-        if seasonal > naive / 2 and naive * naive > 32 * fourth:  # plainly no repeat: the fit will do better
+        # Stop once about 100 effective changes show no close repeat: the regression will do better.
+        if seasonal > naive / 2 and naive * naive > 32 * fourth:
             return 1.0
     if naive == 0 or rows < 4:
         return 1.0
@@ -177,7 +189,8 @@ def _fitted_error(
 ) -> tuple[float, float]:
     """Squared errors of a linear predictor (NaN if too few rows) and of the better trivial forecast.
 
-    Both are relative to the squared error of the last value.
+    Both are relative to the squared error of the last value. `terms` and `moments` are scratch space;
+    `moments` gathers the sums of products of the terms and of the change to predict, which comes last.
     """
     moments[:] = 0
     usable, fourth = terms[0], 0.0
@@ -203,10 +216,12 @@ def _fitted_error(
     naive = moments[TERMS, TERMS]
     if naive == 0:
         return 1.0, 1.0
-    # A value is the level term plus the change.
+    # The mean's error is the values' variance, and each value is the level term (the last value) plus the
+    # change. A variance is at least a quarter of the mean squared change, hence the floor of 0.25.
     squares, total = moments[1, 1] + 2 * moments[1, TERMS] + naive, moments[0, 1] + moments[0, TERMS]
     trivial = min(max((squares - total**2 / moments[0, 0]) / naive, 0.25), 1.0)
-    # A few spikes are a few observations, however many zeros lie between them.
+    # The effective number of changes is 3 * sum(change^2)^2 / sum(change^4). That is their count if they
+    # are Gaussian, but only a few if they are a few spikes, however many zeros lie between.
     return _select_terms(moments, min(moments[0, 0], 3 * naive**2 / fourth)), trivial
 
 
@@ -214,7 +229,16 @@ def _fitted_error(
 def _fill_terms(
     x: np.ndarray, level: float, gain: float, season: int, start: int, rows: int, terms: np.ndarray
 ) -> None:
-    """Rows of `terms` for times start..start+rows: 1 where usable, six regressors, then the change."""
+    """Fill `terms` with a column for each time from `start` to `start + rows`. Its rows are:
+
+    0     1 where this point and the three before it are observed, else 0; also the drift's regressor
+    1     the last value, less the level
+    2, 3  the last two changes
+    4     the recent values less the last value, summed
+    5, 6  the means, over past seasons, of the change and of the value less the last value
+    7     the change to predict
+    8     how many past seasons were observed
+    """
     now, x1, x2, x3 = x[start:], x[start - 1 :], x[start - 2 :], x[start - 3 :]
     for a in range(4, len(terms)):
         for t in range(rows):
@@ -252,7 +276,12 @@ def _fill_terms(
 
 @kernel
 def _select_terms(moments: np.ndarray, rows: float) -> float:
-    """Forward selection by elimination. Each term pays a penalty, so that chance fits earn nothing."""
+    """The regression's penalised squared error, relative to that of the last value; at most 1.
+
+    Terms are added one at a time, always the one that lowers the error most, and are then eliminated from
+    `moments` in place. With k terms the error is multiplied by exp((4 + 4k) / (rows - k)), so that a chance
+    fit gains no skill. The result is the smallest over k.
+    """
     total, best = moments[TERMS, TERMS], 1.0
     negligible = 1e-12 * np.diag(moments)
     for used in range(1, TERMS + 1):

@@ -1,4 +1,4 @@
-"""Five tiers of predictability, cut at fixed thresholds: a series' tier never depends on its company."""
+"""Five tiers of predictability. The thresholds are fixed, so no series' tier depends on other series."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -29,7 +29,11 @@ def assign_tiers(
     settings: TierSettings | None = None,
     datasets: str | Sequence[str] | np.ndarray | None = None,
 ) -> np.ndarray:
-    """int8 tiers, 0 where the score is NaN. `datasets`, one name or one per series, applies the pins."""
+    """Each score's tier as int8, or 0 where the score is NaN.
+
+    `datasets` is one name for all the series, or a name for each. With it, the series of a dataset in
+    `settings.pinned` get that dataset's tier.
+    """
     settings = settings or TierSettings()
     scores = np.asarray(predictability, np.float64)
     tiers = 1 + (scores[..., None] < np.array(settings.thresholds)).sum(-1)

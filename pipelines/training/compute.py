@@ -1,4 +1,4 @@
-"""Where a run is carried out. Unlike its recipe, this may change when the run continues."""
+"""A run's workers, device and threads. Unlike its recipe, these may change when the run continues."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -14,7 +14,7 @@ class Compute:
     min_workers: int | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     ray: bool = True
-    threads: int | None = None  # a worker's; by default its share of its node's CPUs
+    threads: int | None = None  # for each worker; by default, its share of its node's CPUs
 
     def local_device(self) -> torch.device:
         if self.device == "cuda" and not torch.cuda.is_available():

@@ -1,4 +1,4 @@
-"""What a run would draw, hold and take, found without starting it."""
+"""Describing a run before it starts: its mix of data, its memory and its estimated time."""
 
 import time
 
@@ -50,7 +50,7 @@ def describe_plan(job: Job, corpus: Corpus, workers: int, device: torch.device) 
 
 
 def _seconds_per_step(trainer: Trainer, stream: Stream, windows: int) -> float:
-    """The mean over the run's shapes, after one step to warm up."""
+    """Time one step of each (context, horizon) after a warm-up step, and average over the first round."""
     steps = stream.round(0, range(windows))
     by_shape = {step.values.shape: step for step in steps}
     seconds = {}

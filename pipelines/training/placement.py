@@ -1,4 +1,4 @@
-"""How many workers a cluster can hold, decided before anything waits for them."""
+"""Choosing the number of workers, and checking that they fit before Ray Train waits for room for them."""
 
 import time
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ import ray
 from corpus.errors import UserError
 from pipelines.training.compute import Compute
 
-WORKER_CPUS = 0.5  # reserved from Ray, so that a small machine can still try more workers than it has cores
+WORKER_CPUS = 0.5  # reserved for each worker; under 1, so that a machine can run more workers than cores
 DEFAULT_CPU_WORKERS = 4
-WAIT_FOR_RESOURCES = 30  # seconds; a killed run's workers take a moment to go
+WAIT_FOR_RESOURCES = 30  # seconds; Ray takes a moment to free what a killed run's workers held
 
 
 @dataclass(frozen=True)

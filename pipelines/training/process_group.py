@@ -1,6 +1,7 @@
-"""Ray Train's torch backend for a private instance: the workers meet in a file.
+"""Ray Train's torch backend for a private instance: the workers find each other through a shared file.
 
-torch's usual TCPStore listens on every interface, and asks the name server who its clients are.
+torch's usual rendezvous, a TCPStore, listens on every network interface and looks up its clients in DNS.
+A private instance must do neither.
 """
 
 import uuid

@@ -19,11 +19,11 @@ from pipelines.training.stream import Stream, open_unchanged
 from pipelines.training.supervisor import Supervisor
 from pipelines.training.worker import Job, work
 
-FRUITLESS_STARTS = 5  # in a row without a new checkpoint; then the run is given up
+FRUITLESS_STARTS = 5  # the run fails after this many starts in a row that write no new checkpoint
 
 
 def train_on_ray(job: Job, placement: Placement, report: Callable[[Row | str], None]) -> None:
-    """Train, passing on what the first rank reports. However this ends, the workers end with it."""
+    """Train, and pass rank 0's metrics and messages to `report`. The workers are always ended on exit."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     supervisor = (
         ray.remote(Supervisor).options(num_cpus=0, max_concurrency=4, scheduling_strategy=here).remote()
@@ -60,7 +60,7 @@ def train_on_ray(job: Job, placement: Placement, report: Callable[[Row | str], N
                 return
     finally:
         ray.kill(supervisor)
-        if reservation:  # it would outlive the controller
+        if reservation:  # the workers' placement group would keep its resources after the controller dies
             ray.util.remove_placement_group(reservation)
 
 

@@ -25,7 +25,7 @@ PANELS = {
 
 
 def write_summary(job: Job) -> list[Row]:
-    """The card goes last: it marks the run as finished."""
+    """Write the curves, then the model card, whose presence marks the run as finished. Return the metrics."""
     rows = read_metrics(job.run)
     storage.write_bytes(f"{job.run}/curves.png", _curves(rows))
     storage.write_bytes(f"{job.run}/model/{CARD}", _card(job.provenance, rows).encode())
@@ -52,7 +52,7 @@ def _curves(rows: list[Row]) -> bytes:
 
 
 def _leak_status(provenance: dict[str, Any]) -> str:
-    """Weights that came from an unchecked corpus stay unchecked."""
+    """A model counts as checked only if its corpus was, and so was that of every model it started from."""
     if provenance.get("leak_check", {}).get("status") != "checked":
         return "unchecked"
     if provenance["init"] is not None:
@@ -68,7 +68,7 @@ def _card(provenance: dict[str, Any], rows: list[Row]) -> str:
         validation = "{:.4f} at the end; best {:.4f} at step {:,}".format(validated[-1][0], *min(validated))
     leaks = _leak_status(provenance)
     start = "from scratch" if provenance["init"] is None else "from the weights described under `init`"
-    # Indented, it is a code block that no dataset's name can end.
+    # An indented code block, because backticks in a dataset's name could close a fenced one.
     details = "\n".join(f"    {line}" for line in json.dumps(provenance, indent=2, default=str).splitlines())
     return f"""---
 library_name: kairos-pretrain

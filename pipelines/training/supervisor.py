@@ -17,11 +17,14 @@ from pipelines.commands.terminal import cause
 from pipelines.training.placement import WORKER_CPUS, Placement
 from pipelines.training.process_group import OneMachineConfig
 
-PEER_TIMEOUT = 600  # seconds that a rank waits for another; longer than the patience with a store
+PEER_TIMEOUT = 600  # seconds that a rank waits for another; longer than a failing store is retried
 
 
 class Supervisor:
-    """Owns Ray Train's controller, so that killing it stops everything, and holds the workers' messages."""
+    """Runs Ray Train's `fit`, and queues the workers' messages until the driver collects them.
+
+    Ray ends an actor when its owner dies, so killing this one also ends Ray Train's controller and workers.
+    """
 
     def __init__(self) -> None:
         self._messages: queue.Queue[tuple[str, Any]] = queue.Queue()
@@ -35,7 +38,7 @@ class Supervisor:
 
     def fit(self, pickled_work: bytes, placement: Placement, private: bool) -> None:
         workers, fewest = placement.workers, placement.min_workers
-        # Checkpoints are the loop's own, in the run. Ray Train keeps only its bookkeeping here.
+        # The training loop writes its checkpoints to the run's folder. This one is for Ray Train's own files.
         with tempfile.TemporaryDirectory() as bookkeeping:
             trainer = TorchTrainer(
                 partial(_call, ray.put(pickled_work), ray.get_runtime_context().current_actor),
@@ -61,7 +64,11 @@ class Supervisor:
 
 
 def _call(pickled_work: Any, supervisor: Any) -> None:
-    """Messages come first, so that a worker that cannot even import its work is counted and explained."""
+    """What each worker runs: announce the start, do the work, and pass any error to the supervisor.
+
+    The work is unpickled only after the announcement, so that a worker that fails to import it still
+    counts as a failed start, and its error still reaches the user.
+    """
 
     def post(kind: str, content: Any) -> None:
         ray.get(supervisor.post.remote(kind, content))

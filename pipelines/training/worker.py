@@ -1,4 +1,4 @@
-"""What each rank does, on Ray or alone."""
+"""One worker's share of a run, the same under Ray Train and with --no-ray."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
