@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import ValidationError
@@ -21,6 +21,8 @@ from synth.families import (
     seasonal_arima,
 )
 from synth.ranges import MAX_LENGTH, Ranges
+
+R = TypeVar("R", bound=Ranges)
 
 VERSION = 2  # raise it when the same arguments come to give other values
 
@@ -52,6 +54,23 @@ def check_family(family: str) -> str:
     return family
 
 
+def check_numbers(count: int, length: int, seed: int, first: int) -> tuple[int, int, int, int]:
+    limits = {"count": (count, 0, 2**40), "length": (length, 1, MAX_LENGTH), "first": (first, 0, 2**62)}
+    for name, (value, low, high) in (limits | {"seed": (seed, 0, 2**64 - 1)}).items():
+        if not isinstance(value, Integral) or not low <= value <= high:
+            raise SynthError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
+    return int(count), int(length), int(seed), int(first)
+
+
+def check_ranges(family: str, model: type[R], ranges: Ranges | Mapping[str, Any] | None) -> R:
+    try:
+        return model.model_validate({} if ranges is None else ranges)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, (family, *fault["loc"])))
+        raise SynthError(f"{where}: {fault['msg'].removeprefix('Value error, ')}") from None
+
+
 def draw(
     family: str,
     count: int,
@@ -65,17 +84,8 @@ def draw(
     A series depends on its index, the family, the seed, the length and the ranges, and on nothing else.
     """
     model, generate_block = _FAMILIES[check_family(family)]
-    limits = {"count": (count, 0, 2**40), "length": (length, 1, MAX_LENGTH), "first": (first, 0, 2**62)}
-    for name, (value, low, high) in (limits | {"seed": (seed, 0, 2**64 - 1)}).items():
-        if not isinstance(value, Integral) or not low <= value <= high:
-            raise SynthError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
-    count, length, seed, first = int(count), int(length), int(seed), int(first)
-    try:
-        checked = model.model_validate({} if ranges is None else ranges)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        where = ".".join(map(str, (family, *fault["loc"])))
-        raise SynthError(f"{where}: {fault['msg'].removeprefix('Value error, ')}") from None
+    count, length, seed, first = check_numbers(count, length, seed, first)
+    checked = check_ranges(family, model, ranges)
 
     values = np.empty((count, length), np.float32)
     rows = min(max(_BLOCK_POINTS // length, 1), _BLOCK_SERIES)

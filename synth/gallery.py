@@ -1,8 +1,10 @@
 """A picture of what some settings generate."""
 
 from pathlib import Path
+from typing import Any
 
 import fsspec
+import numpy as np
 from matplotlib.figure import Figure
 
 from synth.errors import SynthError
@@ -27,6 +29,44 @@ def draw_gallery(
             axis.margins(x=0)
             axis.tick_params(labelsize=6, length=2, pad=1)
             axis.spines[["top", "right"]].set_visible(False)
+    _save(figure, path)
+
+
+def draw_group_gallery(
+    path: str | Path, settings: SynthSettings | None = None, groups: int = 12, points: int = 400
+) -> None:
+    """Write a PNG with a panel for each of the first groups: up to `points` last points of every member."""
+    if groups < 1 or points < 1:
+        raise SynthError("a gallery needs at least one group and one point")
+    columns = min(groups, 3)
+    rows = -(-groups // columns)
+    figure = Figure(figsize=(4.6 * columns, 2.6 * rows), layout="constrained")
+    for number, group in enumerate((settings or SynthSettings()).draw_groups(groups), 1):
+        axis, drawn = figure.add_subplot(rows, columns, number), group.parameters
+        labels = ["target", *map(_label, drawn["members"], group.roles[1:])]
+        for member, values in enumerate(group.values[:, -points:]):
+            low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+            height = 0.8 if member else 2.5
+            colour = "black" if not member else "C0" if member <= drawn["causes"] else "C7"
+            scaled = height * (values - low) / ((high - low) or 1) - member
+            axis.plot(
+                scaled, "." if group.categorical[member] else "-", color=colour, linewidth=0.6, markersize=1
+            )
+        axis.set_yticks(0.4 - np.arange(len(labels)), labels)
+        how = "multiply" if drawn["multiplicative"] else "add"
+        axis.set_title(f"period {drawn['period']}; causes (blue) {how}", loc="left", size=8, pad=2)
+        axis.margins(x=0)
+        axis.tick_params(labelsize=6, length=0, pad=2)
+        axis.spines[["top", "right", "left"]].set_visible(False)
+    _save(figure, path)
+
+
+def _label(drawn: dict[str, Any], role: str) -> str:
+    response = drawn.get("response", "").replace("_", "-") if drawn["kind"] == "driver" else ""
+    return f"{response} {drawn['kind']}{' (past)' * (role == 'past')}".strip()
+
+
+def _save(figure: Figure, path: str | Path) -> None:
     try:
         with fsspec.open(str(path), "wb") as file:
             figure.savefig(file, format="png", dpi=100)

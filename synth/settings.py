@@ -14,6 +14,7 @@ from synth.families.industrial import IndustrialRanges
 from synth.families.intermittent import IntermittentRanges
 from synth.families.regimes import RegimesRanges
 from synth.families.seasonal_arima import SeasonalArimaRanges
+from synth.groups import Group, GroupRanges, generate_groups
 from synth.ranges import MAX_LENGTH, Ranges
 
 Family = Annotated[str, AfterValidator(check_family)]
@@ -21,6 +22,7 @@ Length = Annotated[int, Field(ge=1, le=MAX_LENGTH)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 GROWTH_LENGTH = 64
+SERIES_PER_GROUP = 10  # 50,000 series bring 5,000 groups, of which the default recipe sees each about 7 times
 DEFAULT_WEIGHTS = {
     "calendar": 0.28,
     "composite": 0.06,
@@ -42,12 +44,14 @@ class FamilyRanges(Ranges):
     intermittent: IntermittentRanges = IntermittentRanges()
     regimes: RegimesRanges = RegimesRanges()
     seasonal_arima: SeasonalArimaRanges = SeasonalArimaRanges()
+    groups: GroupRanges = GroupRanges()
 
 
 class SynthSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     series: int = Field(default=0, ge=0, le=2**40)
+    groups: int | None = Field(default=None, ge=0, le=2**40)  # besides the series; see `group_count`
     length: Length = 6144
     seed: int = Field(default=0, ge=0, lt=2**64)
     families: dict[Family, Weight] = DEFAULT_WEIGHTS  # shares of the series; a list means equal shares
@@ -85,3 +89,13 @@ class SynthSettings(BaseModel):
     def draw(self, family: str, count: int, first: int = 0) -> Draws:
         ranges = getattr(self.ranges, check_family(family))
         return draw(family, count, self.length_of(family), self.seed, first, ranges)
+
+    @property
+    def group_count(self) -> int:
+        """By default, groups come with the default mix of families, and not with a choice of them."""
+        if self.groups is not None:
+            return self.groups
+        return -(-self.series // SERIES_PER_GROUP) if self.families == DEFAULT_WEIGHTS else 0
+
+    def draw_groups(self, count: int, first: int = 0) -> list[Group]:
+        return generate_groups(count, self.length, self.seed, first, self.ranges.groups)

@@ -64,7 +64,8 @@ def test_the_manual_has_valid_recipes_and_describes_every_range():
     assert recipes
     for recipe in recipes:
         assert SynthSettings(**tomllib.loads(recipe)["synthetic"]).counts()
-    for family, ranges in SynthSettings().ranges:
+    for family in synth.FAMILIES:
+        ranges = getattr(SynthSettings().ranges, family)
         section = text.split(f"### {family}\n")[1].split("\n#")[0]
         documented = dict(re.findall(r"^\| `(\w+)` \| `(.*?)`", section, re.MULTILINE))
         assert documented.keys() == type(ranges).model_fields.keys()
