@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from corpus.errors import UserError
 from kairos.config import QUANTILES, KairosConfig
+from kairos.covariates import Covariates
 
 if TYPE_CHECKING:
     from kairos.forecasting.forecaster import Forecaster
     from kairos.model import KairosModel
 
-__all__ = ["QUANTILES", "Forecaster", "KairosConfig", "KairosModel", "UserError"]
+__all__ = ["QUANTILES", "Covariates", "Forecaster", "KairosConfig", "KairosModel", "UserError"]
 
 
 def __getattr__(name: str) -> Any:

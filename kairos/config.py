@@ -65,6 +65,7 @@ class KairosConfig(BaseModel):
     forecast_tokens: PositiveInt = 2
     forecast_patch: PositiveInt = 64
     seasonal_anchors: bool = False  # ours, not the paper's
+    covariates: bool = False  # ours too: the model can use covariates and related series
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> "KairosConfig":

@@ -15,6 +15,7 @@ from torch import Tensor
 from corpus.errors import UserError
 from kairos import model_files, storage
 from kairos.config import QUANTILES
+from kairos.covariates import Covariates
 from kairos.forecasting.rollout import Rollout, roll_out
 from kairos.model import Intervention, KairosModel
 from kairos.scaling import Scale
@@ -70,16 +71,22 @@ class Forecaster:
 
     @torch.inference_mode()
     def predict(
-        self, histories: Iterable[ArrayLike], horizon: int, flip: bool = True, clamp: bool = True
+        self,
+        histories: Iterable[ArrayLike],
+        horizon: int,
+        flip: bool = True,
+        clamp: bool = True,
+        covariates: Iterable[Covariates | None] | None = None,
     ) -> np.ndarray:
         """Quantiles 0.1 to 0.9 as float64 [series, 9, horizon]; NaN for a history with no observed value.
 
         `flip` averages with the mirrored forecast of the negated history. `clamp` keeps a forecast
-        at 0 or above where its history is.
+        at 0 or above where its history is. `covariates` has an entry for each history, or None for it.
         """
         if not 1 <= operator.index(horizon) <= MAX_HORIZON:
             raise UserError(f"the horizon must be from 1 to {MAX_HORIZON:,}, not {horizon}")
         arrays, config = _as_arrays(histories), self.model.config
+        self._checked(covariates, arrays, horizon)
         one_round = partial(self._one_round, flip=flip)
         forecasts = np.full((len(arrays), len(QUANTILES), horizon), np.nan)
         for rows, batch in self._batches(arrays):
@@ -122,6 +129,29 @@ class Forecaster:
                 stop = len(array) - back * config.segment
                 chosen.append((max(stop - config.segment, 0), stop, config.patch_sizes[finest]))
         return chosen[::-1]
+
+    def _checked(
+        self, covariates: Iterable[Covariates | None] | None, arrays: list[np.ndarray], horizon: int
+    ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """(values, categorical) by row, for the histories that have any covariate."""
+        given = [None] * len(arrays) if covariates is None else list(covariates)
+        if len(given) != len(arrays):
+            raise UserError(
+                f"{len(arrays)} histories came with {len(given)} entries of covariates: "
+                "give one for each, and None where a history has none"
+            )
+        checked = {}
+        for row, entry in enumerate(given):
+            if entry is not None and not isinstance(entry, Covariates):
+                raise UserError(f"the covariates of history {row} must be a kairos.Covariates, or None")
+            if entry is not None and len((pair := entry.checked(row, len(arrays[row]), horizon))[0]):
+                checked[row] = pair
+        if checked and not self.model.config.covariates:
+            raise UserError(
+                "this model was not trained to use covariates: leave them out, "
+                "or train one with `covariates = true` in the recipe's [model] table, as nano has"
+            )
+        return checked
 
     def _one_round(self, history: Tensor, steps: int, flip: bool) -> Tensor:
         scale = Scale.of(history)
