@@ -72,6 +72,7 @@ class Errors:
                 "pinball": (residuals * (LEVELS[:, None] - (residuals < 0))).mean(axis=1),
                 "coverage": (forecasts[:, 0] <= targets) & (targets <= forecasts[:, -1]),
             }
+            terms["SQL"] = 2 * terms["pinball"] / scales
         for name, term in terms.items():
             kept = term[observed & np.isfinite(term)]
             self._sums[name] += float(kept.sum())

@@ -1,10 +1,10 @@
-"""`kairos evaluate`: score a model on GIFT-Eval, on TSLib, or by backtest on the user's own file."""
+"""`kairos evaluate`: score a model on GIFT-Eval, fev-bench or TSLib, or by backtest on the user's file."""
 
 import argparse
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from corpus.errors import UserError
 from corpus.readers import ReadOptions, dataset_name, plan_source, read_series
@@ -12,8 +12,8 @@ from pipelines import cluster
 from pipelines.commands.options import positive
 from pipelines.commands.read_options import add_read_arguments, read_options
 from pipelines.commands.terminal import say
-from pipelines.evaluation import backtest, gift_eval, reports, tslib
-from pipelines.evaluation.benchmark import BenchmarkTask
+from pipelines.evaluation import backtest, fev, gift_eval, reports, tslib
+from pipelines.evaluation.benchmark import AnyTask, read_published
 from pipelines.evaluation.runner import SavedResults, Task, run_tasks
 from pipelines.evaluation.scoring import Result
 from pipelines.forecasting.models import (
@@ -25,11 +25,9 @@ from pipelines.forecasting.models import (
 )
 from pipelines.outputs import check_output, create, csv_bytes, some
 
-Chosen = TypeVar("Chosen", bound=BenchmarkTask)
-
 APPLIES_TO = {
-    "tasks": ("gift_eval", "tslib"),
-    "published": ("gift_eval",),
+    "tasks": ("gift_eval", "fev", "tslib"),
+    "published": ("gift_eval", "fev"),
     "stride": ("tslib",),
     **dict.fromkeys(("horizon", "windows", "season", "compare", "save_history"), ("backtest",)),
 }
@@ -45,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     data = parser.add_argument_group("what to score it on").add_mutually_exclusive_group(required=True)
     data.add_argument("--gift-eval", metavar="DIR", help="a GIFT-Eval download, whole or in part")
+    data.add_argument("--fev", metavar="DIR", help="fev-bench's datasets, with its tasks.yaml beside them")
     data.add_argument("--tslib", metavar="DIR", nargs="+", help="folders with TSLib's or GIFT-Eval's files")
     data.add_argument("--backtest", metavar="FILE", help="your own series: a file, folder, glob or URL")
     parser.add_argument("--out", metavar="FILE.csv", help="detailed scores; with it, a stopped run resumes")
@@ -53,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workers", type=positive, help="run this many tasks at a time on Ray")
     add = parser.add_argument_group("benchmarks").add_argument
     add("--tasks", metavar="PATTERN", nargs="+", help="only tasks that match, such as 'ett1/*/short'")
-    add("--published", metavar="FILE.csv", help="other models' GIFT-Eval scores, to show beside this one's")
+    add("--published", metavar="FILE.csv", help="other models' scores, to show beside this one's")
     add("--stride", type=positive, help="TSLib: points between forecast origins (default: 1)")
     add = parser.add_argument_group("backtest").add_argument
     add("--horizon", type=positive, help="points to forecast at a time")
@@ -117,22 +116,33 @@ def write_report(report: reports.Report, out: str, overwrite: bool) -> None:
     say(f"wrote {out}")
 
 
-def choose(tasks: list[Chosen], patterns: list[str] | None) -> list[Chosen]:
+def choose(tasks: list[AnyTask], patterns: list[str] | None) -> list[AnyTask]:
     for pattern in patterns or ():
         if not any(fnmatchcase(task.name, pattern) for task in tasks):
             raise UserError(f"no task matches {pattern!r}: they have names like {tasks[0].name}")
     return [task for task in tasks if any(fnmatchcase(task.name, pattern) for pattern in patterns or ["*"])]
 
 
-def by_task(tasks: list[Chosen], results: list[Any]) -> dict[Chosen, Result]:
+def by_task(tasks: list[AnyTask], results: list[Any]) -> dict[AnyTask, Result]:
     return {task: Result(*result) for task, result in zip(tasks, results, strict=True)}
 
 
 def plan_gift_eval(args: argparse.Namespace, model: Model) -> Plan:
     tasks, name = choose(gift_eval.find_tasks(args.gift_eval), args.tasks), args.name or model.name
-    published = gift_eval.read_published(args.published) if args.published else None
+    columns = gift_eval.COLUMNS | {"dataset": "task"}
+    published = read_published(args.published, gift_eval.METRICS, columns) if args.published else None
     return Plan(
         [model], tasks, lambda done: reports.gift_eval_report(model, name, by_task(tasks, done), published)
+    )
+
+
+def plan_fev(args: argparse.Namespace, model: Model) -> Plan:
+    found, absent = fev.find_tasks(args.fev)
+    tasks, name = choose(found, args.tasks), args.name or model.name
+    columns = {"task_name": "task", "model_name": "model"}
+    published = read_published(args.published, fev.METRICS, columns) if args.published else None
+    return Plan(
+        [model], tasks, lambda done: reports.fev_report(model, name, by_task(tasks, done), absent, published)
     )
 
 
@@ -162,4 +172,4 @@ def plan_backtest(args: argparse.Namespace, model: Model) -> Plan:
     return Plan(models, tasks, lambda done: reports.backtest_report(models, names, tasks[0], done))
 
 
-PLANS = {"gift_eval": plan_gift_eval, "tslib": plan_tslib, "backtest": plan_backtest}
+PLANS = {"gift_eval": plan_gift_eval, "fev": plan_fev, "tslib": plan_tslib, "backtest": plan_backtest}

@@ -1,14 +1,19 @@
-"""What GIFT-Eval and TSLib tasks share: files known by content, and the check for leaks against them."""
+"""What benchmarks share: files known by content, the check for leaks against them, and published scores."""
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import TypeVar
 
 import fsspec
+import numpy as np
+import pandas as pd
 
-from pipelines.evaluation.scoring import Result, Window, score
+from corpus.errors import UserError
+from kairos.forecasting.seasonal_naive import seasonal_naive
+from pipelines.evaluation.scoring import Result, Window, score_beside
 from pipelines.forecasting.models import Model
 
 
@@ -25,7 +30,11 @@ class BenchmarkTask(ABC):
     files: tuple[str, ...] = field(default=(), kw_only=True)
 
     @abstractmethod
-    def windows(self) -> Iterable[Window]: ...
+    def windows(self, covariates: bool = False) -> Iterable[Window]:
+        """With `covariates`, each carries those that the benchmark allows."""
+
+    def baseline(self, histories: Sequence[np.ndarray], horizon: int) -> np.ndarray:
+        return seasonal_naive(histories, horizon, self.season)
 
     @cached_property
     def digests(self) -> list[str]:
@@ -39,7 +48,10 @@ class BenchmarkTask(ABC):
     def run(self, models: Sequence[Model]) -> Result:
         (model,) = models
         predict = partial(model.predict, season=self.season) if model.forecaster else None
-        return score(predict, self.windows(), self.horizon, self.season)
+        return score_beside(predict, self.baseline, self.windows(model.uses_covariates), self.horizon)
+
+
+AnyTask = TypeVar("AnyTask", bound=BenchmarkTask)
 
 
 def leak_verdict(model: Model, tasks: Sequence[BenchmarkTask]) -> str:
@@ -53,3 +65,34 @@ def leak_verdict(model: Model, tasks: Sequence[BenchmarkTask]) -> str:
     if checked:
         return f"PARTLY CHECKED, the model's corpus was screened against {checked} of {len(tasks)} tasks"
     return "UNCHECKED, the model's corpus was not screened against these files (kairos build --exclude)"
+
+
+def read_published(path: str, metrics: list[str], leaderboard_columns: Mapping[str, str]) -> pd.DataFrame:
+    """Other models' scores: columns task, model and `metrics`, or the leaderboard's names for them."""
+    try:
+        with fsspec.open(path, compression="infer") as file:
+            table = pd.read_csv(file, dtype=str).rename(columns=leaderboard_columns)
+        table = table[["task", "model", *metrics]].astype(dict.fromkeys(metrics, float))
+    except (OSError, KeyError, ValueError) as error:
+        raise UserError(f"cannot read task, model, {' and '.join(metrics)} from {path}: {error}") from error
+    if (repeated := table[table.duplicated(["task", "model"])]).size:
+        raise UserError(f"{path} scores {repeated.model.iloc[0]} twice on {repeated.task.iloc[0]}")
+    return table
+
+
+def published_scores(
+    model_name: str, results: Mapping[AnyTask, Result], published: pd.DataFrame | None, metrics: list[str]
+) -> tuple[dict[str, pd.DataFrame], list[str]]:
+    """By model, this run's first: [task, metric] over seasonal naive's. And the models that lack a task."""
+    own, baseline = (
+        pd.DataFrame(scores, [task.name for task in results])[metrics]
+        for scores in zip(*results.values(), strict=True)
+    )
+    ratios, incomplete = {f"{model_name} (this run)": own / baseline}, []
+    for name, rows in () if published is None else published.groupby("model"):
+        scores = rows.set_index("task")[metrics].reindex(baseline.index)
+        if scores.isna().any(axis=None):
+            incomplete.append(str(name))
+        else:
+            ratios[str(name)] = scores / baseline
+    return ratios, incomplete

@@ -1,5 +1,6 @@
 """GIFT-Eval's datasets, and how to find and read them in a download."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -50,6 +51,15 @@ DATASETS = {
 }
 
 
+def all_shards(files: list[str]) -> list[str]:
+    """Shards are named like data-00000-of-00003.arrow; without one, a task would silently be another task."""
+    shard = re.search(r"-of-(\d+)\.\w+\Z", files[-1]) if files else None
+    if shard and len(files) != int(shard[1]):
+        folder = files[0].rpartition("/")[0]
+        raise UserError(f"{folder} holds {len(files)} of its {int(shard[1])} files: download it again")
+    return files
+
+
 def find_files(root: str, name: str, frequency: str) -> tuple[str, ...]:
     """A dataset's files under `root`, as `save_to_disk` Arrow or as Parquet; none if it is absent."""
     filesystem, path = fsspec.url_to_fs(root)
@@ -61,12 +71,7 @@ def find_files(root: str, name: str, frequency: str) -> tuple[str, ...]:
     for folder in filter(filesystem.isdir, folders):
         files = sorted(filesystem.ls(folder, detail=False))
         arrow = [f for f in files if f.endswith(".arrow") and f.rpartition("/")[2].startswith("data-")]
-        # Shards are named data-00000-of-00003.arrow; without one, the task would silently be another task.
-        if arrow and "-of-" in (last := arrow[-1].rpartition("/")[2]):
-            expected = int(last.removesuffix(".arrow").rpartition("-")[2])
-            if len(arrow) != expected:
-                raise UserError(f"{folder} holds {len(arrow)} of its {expected} files: download it again")
-        if found := arrow or [f for f in files if f.endswith(".parquet")]:
+        if found := all_shards(arrow) or [f for f in files if f.endswith(".parquet")]:
             return tuple(map(filesystem.unstrip_protocol, found))
     return ()
 

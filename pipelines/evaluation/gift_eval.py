@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-import fsspec
-import numpy as np
 import pandas as pd
 
 from corpus.errors import UserError
-from pipelines.evaluation.benchmark import BenchmarkTask
+from kairos.forecasting.metrics import geometric_mean
+from pipelines.evaluation.benchmark import BenchmarkTask, published_scores
 from pipelines.evaluation.datasets import DATASETS, find_files, read_targets
 from pipelines.evaluation.scoring import Result, Window, aggregate, last_windows
 
@@ -18,6 +17,7 @@ HORIZONS = {"10S": 60, "5T": 48, "10T": 48, "15T": 48, "H": 48, "D": 30, "W": 8,
 M4_HORIZONS = {"H": 48, "D": 14, "W": 13, "M": 18, "Q": 8, "A": 6}
 TERMS = {"short": 1, "medium": 10, "long": 15}
 TEST_SHARE, MAX_WINDOWS = 0.1, 20
+METRICS = ["MASE", "CRPS"]
 
 # The leaderboard's columns, in its order. A quantile forecast's "mean" is its median there too.
 COLUMNS = {
@@ -50,7 +50,7 @@ class GiftTask(BenchmarkTask):
             return 1
         return min(max(math.ceil(TEST_SHARE * shortest / self.horizon), 1), MAX_WINDOWS)
 
-    def windows(self) -> Iterator[Window]:
+    def windows(self, covariates: bool = False) -> Iterator[Window]:
         series = list(read_targets(self.files))
         count = self.window_count(min(map(len, series), default=0))
         for values in series:
@@ -95,32 +95,10 @@ def breakdown(results: Mapping[GiftTask, Result], by: str) -> pd.DataFrame:
     return pd.DataFrame(rows, index=pd.Index(order, name=by))
 
 
-def read_published(path: str) -> pd.DataFrame:
-    """Other models' scores: columns task, model, MASE and CRPS, or the leaderboard's own."""
-    try:
-        with fsspec.open(path, compression="infer") as file:
-            table = pd.read_csv(file, dtype={"model": str}).rename(columns=COLUMNS | {"dataset": "task"})
-        table = table[["task", "model", "MASE", "CRPS"]].astype({"MASE": float, "CRPS": float})
-    except (OSError, KeyError, ValueError) as error:
-        raise UserError(f"cannot read task, model, MASE and CRPS from {path}: {error}") from error
-    if (repeated := table[table.duplicated(["task", "model"])]).size:
-        raise UserError(f"{path} scores {repeated.model.iloc[0]} twice on {repeated.task.iloc[0]}")
-    return table
-
-
 def beside_published(
     model_name: str, results: Mapping[GiftTask, Result], published: pd.DataFrame
 ) -> tuple[pd.DataFrame, list[str]]:
     """Normalised scores on exactly these tasks, best first, and the models that lack one of them."""
-    baseline = pd.DataFrame({task.name: result.baseline for task, result in results.items()}).T
-    rows = {f"{model_name} (this run)": pd.Series(aggregate(list(results.values())))[["MASE", "CRPS"]]}
-    incomplete = []
-    for name, scores in published.groupby("model"):
-        ratios = (
-            scores.set_index("task")[["MASE", "CRPS"]].reindex(baseline.index) / baseline[["MASE", "CRPS"]]
-        )
-        if ratios.isna().any(axis=None):
-            incomplete.append(str(name))
-        else:
-            rows[str(name)] = ratios.apply(np.log).mean().apply(np.exp)
-    return pd.DataFrame(rows).T.rename_axis("model").sort_values("MASE"), incomplete
+    ratios, incomplete = published_scores(model_name, results, published, METRICS)
+    table = pd.DataFrame({name: scores.apply(geometric_mean) for name, scores in ratios.items()}).T
+    return table.rename_axis("model").sort_values("MASE"), incomplete

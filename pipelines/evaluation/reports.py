@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from pipelines.evaluation import backtest, gift_eval, tslib
+from pipelines.evaluation import backtest, fev, gift_eval, tslib
 from pipelines.evaluation.benchmark import leak_verdict
 from pipelines.evaluation.scoring import Result, aggregate
-from pipelines.forecasting.models import Model
+from pipelines.forecasting.models import BASELINE, Model
 from pipelines.outputs import some
 
-FORMATS = {"tasks": "{:.0f}", "coverage": "{:.1%}"}
+FORMATS = {"tasks": "{:.0f}", "coverage": "{:.1%}", "win rate": "{:.1%}"}
+FORMATS |= dict.fromkeys(("SQL skill", "MASE skill", "SQL skill, known covariates"), "{:.1f}")
 
 
 class Report(NamedTuple):
@@ -36,6 +37,46 @@ def heading(model: Model, name: str) -> str:
     return name + "".join(f" ({key}={value})" for key, value in changed.items())
 
 
+def published_section(table: pd.DataFrame, incomplete: list[str], tasks: int) -> str:
+    left_out = f"\nleft out for lack of a task: {some(incomplete)}" if incomplete else ""
+    return f"Published models, on the same {tasks} tasks\n{layout(table)}{left_out}"
+
+
+def covariate_verdict(model: Model) -> str:
+    if model.uses_covariates:
+        return "used"
+    return "NOT USED, " + (
+        "the model cannot take them" if model.settings.covariates else "as --no-covariates asks"
+    )
+
+
+def fev_report(
+    model: Model,
+    name: str,
+    results: dict[fev.FevTask, Result],
+    absent: list[str],
+    published: pd.DataFrame | None,
+) -> Report:
+    overall, (table, incomplete) = (
+        fev.aggregate(list(results.values())),
+        fev.leaderboard(name, results, published),
+    )
+    rivals = "seasonal naive" if len(table) == 2 and BASELINE in table.index else "the published models"
+    lines = [
+        f"{heading(model, name)} on fev, {len(results)} tasks",
+        f"skill {overall['SQL skill']:.1f} by SQL and {overall['MASE skill']:.1f} by MASE "
+        f"(seasonal naive is 0; higher is better); the 80% band covers {overall['coverage']:.1%}",
+        f"win rate {table['win rate'][f'{name} (this run)']:.1%} against {rivals}",
+        f"covariates and related targets: {covariate_verdict(model)}",
+        f"leaks: {leak_verdict(model, list(results))}",
+        *([f"not scored, for lack of their data: {some(absent)}"] if absent else []),
+    ]
+    sections = ["\n".join(lines), layout(fev.breakdown(results).rename_axis("tasks with"))]
+    if published is not None:
+        sections.append(published_section(table, incomplete, len(results)))
+    return Report(fev.result_table(name, results, model.uses_covariates), sections)
+
+
 def gift_eval_report(
     model: Model, name: str, results: dict[gift_eval.GiftTask, Result], published: pd.DataFrame | None
 ) -> Report:
@@ -48,9 +89,9 @@ def gift_eval_report(
         *(layout(gift_eval.breakdown(results, by)) for by in ("term", "domain", "frequency")),
     ]
     if published is not None:
-        table, incomplete = gift_eval.beside_published(name, results, published)
-        left_out = f"\nleft out for lack of a task: {some(incomplete)}" if incomplete else ""
-        sections.append(f"Published models, on the same {len(results)} tasks\n{layout(table)}{left_out}")
+        sections.append(
+            published_section(*gift_eval.beside_published(name, results, published), len(results))
+        )
     return Report(gift_eval.leaderboard_table(name, results), sections)
 
 

@@ -1,19 +1,25 @@
 """What every evaluation shares: cut windows, forecast them, and compare with seasonal naive."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from corpus.errors import UserError
+from corpus.series import Series
+from kairos.covariates import Covariates
 from kairos.forecasting.metrics import LEVELS, Errors, geometric_mean, ratio, seasonal_scale
 from kairos.forecasting.seasonal_naive import seasonal_naive
 
 BATCH_POINTS = 200_000  # target points forecast at a time, which bounds memory
+BATCH_COVARIATE_POINTS = 20_000_000  # the same for covariates, which are copied for each window
 
-Predict = Callable[[Sequence[np.ndarray], int], np.ndarray]  # histories, horizon -> [n, 9, horizon]
+# (histories, horizon) -> [n, 9, horizon]; it is also given `covariates=` where windows have them.
+Predict = Callable[..., np.ndarray]
 Metrics = dict[str, float]
 Item = TypeVar("Item")
 
@@ -22,6 +28,8 @@ class Window(NamedTuple):
     history: np.ndarray
     target: np.ndarray
     scale: float  # what errors are divided by
+    covariates: Covariates | None = None
+    part: Hashable = None  # errors are pooled within a part, and parts then count equally
 
 
 class Result(NamedTuple):
@@ -50,28 +58,78 @@ def last_windows(values: np.ndarray, horizon: int, count: int, season: int) -> l
     return [window_at(values, origin, horizon, season) for origin in origins if origin > 0]
 
 
+def group_windows(
+    members: Sequence[Series], first: int, origin: int, horizon: int, covariates: bool
+) -> Iterator[Window]:
+    """A window for each target, without a scale. Only known covariates keep their values from `origin` on."""
+    if covariates := covariates and len(members) > 1:
+        values = np.stack([member.values[first : origin + horizon] for member in members])
+        values[[member.role != "known" for member in members], origin - first :] = np.nan
+        categorical = np.array([member.categorical for member in members])
+    for row, member in enumerate(members):
+        if member.role == "target":
+            others = (
+                Covariates(np.delete(values, row, 0), np.delete(categorical, row)) if covariates else None
+            )
+            yield Window(
+                member.values[first:origin], member.values[origin : origin + horizon], np.nan, others
+            )
+
+
+def window_batches(windows: Iterable[Window], horizon: int) -> Iterator[list[Window]]:
+    batch, covariate_points = list[Window](), 0
+    for window in windows:
+        batch.append(window)
+        covariate_points += window.covariates.values.size if window.covariates else 0
+        if len(batch) * horizon >= BATCH_POINTS or covariate_points >= BATCH_COVARIATE_POINTS:
+            yield batch
+            batch, covariate_points = [], 0
+    if batch:
+        yield batch
+
+
 def forecast_windows(predict: Predict, windows: Sequence[Window]) -> np.ndarray:
     """Forecasts [n, 9, horizon]. A history with nothing observed is scored as a forecast of zero."""
     horizon = len(windows[0].target)
     forecasts = np.zeros((len(windows), len(LEVELS), horizon))
     if rows := [row for row, window in enumerate(windows) if np.isfinite(window.history).any()]:
-        forecasts[rows] = predict([windows[row].history for row in rows], horizon)
+        covariates = [windows[row].covariates for row in rows]
+        given = {"covariates": covariates} if any(covariates) else {}
+        forecasts[rows] = predict([windows[row].history for row in rows], horizon, **given)
     return forecasts
 
 
 def score(predict: Predict | None, windows: Iterable[Window], horizon: int, season: int) -> Result:
     """Score `predict` and seasonal naive on the same windows. None stands for seasonal naive itself."""
-    baseline: Predict = partial(seasonal_naive, season=season)
-    predictors = [baseline, predict] if predict else [baseline]
-    errors, count = [Errors() for _ in predictors], 0
-    for batch in batches(windows, max(BATCH_POINTS // horizon, 1)):
-        count += len(batch)
-        targets, scales = np.stack([w.target for w in batch]), np.array([w.scale for w in batch])
-        for predictor, total in zip(predictors, errors, strict=True):
-            total.add(forecast_windows(predictor, batch), targets, scales)
-    if not count:
+    return score_beside(predict, partial(seasonal_naive, season=season), windows, horizon)
+
+
+def score_beside(
+    predict: Predict | None, baseline: Predict, windows: Iterable[Window], horizon: int
+) -> Result:
+    """The baseline is given no covariates. A part in which a metric is undefined is left out of its mean."""
+    errors, baseline_errors = defaultdict[Hashable, Errors](Errors), defaultdict[Hashable, Errors](Errors)
+    for batch in window_batches(windows, horizon):
+        add_errors(baseline_errors, baseline, [window._replace(covariates=None) for window in batch])
+        if predict:
+            add_errors(errors, predict, batch)
+    if not baseline_errors:
         raise UserError(f"no series is longer than the horizon, {horizon}")
-    return Result(model=errors[-1].metrics(), baseline=errors[0].metrics())
+    return Result(
+        *(
+            pd.DataFrame(part.metrics() for part in parts.values()).mean().to_dict()
+            for parts in (errors or baseline_errors, baseline_errors)
+        )
+    )
+
+
+def add_errors(errors: defaultdict[Hashable, Errors], predict: Predict, windows: Sequence[Window]) -> None:
+    forecasts, parts = forecast_windows(predict, windows), defaultdict(list)
+    targets, scales = np.stack([w.target for w in windows]), np.array([w.scale for w in windows])
+    for row, window in enumerate(windows):
+        parts[window.part].append(row)
+    for part, rows in parts.items():
+        errors[part].add(forecasts[rows], targets[rows], scales[rows])
 
 
 def score_last_points(predict: Predict, series: Iterable[np.ndarray], horizon: int, season: int) -> Result:

@@ -56,7 +56,7 @@ class TslibTask(BenchmarkTask):
     def identity(self) -> str:
         return f"{super().identity} stride {self.stride}"
 
-    def windows(self) -> Iterator[Window]:
+    def windows(self, covariates: bool = False) -> Iterator[Window]:
         month = DATASETS[self.dataset].month
         for values in read_variates(self.files):
             n = len(values)

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from corpus.errors import UserError
 from corpus.readers.time import frequency
 from kairos import QUANTILES, Forecaster
+from kairos.covariates import Covariates
 from kairos.forecasting.rollout import Rollout
 from kairos.forecasting.seasonal_naive import seasonal_naive
 from kairos.model import Intervention
@@ -25,6 +26,7 @@ class ForecastSettings(BaseModel):
 
     flip: bool = True
     clamp: bool = True
+    covariates: bool = True
     rollout: Rollout = "paths"
     intervention: Intervention | None = None
 
@@ -63,20 +65,37 @@ class Model:
             stages.append(stages[-1]["init"])
         return stages
 
+    @property
+    def uses_covariates(self) -> bool:
+        return bool(self.forecaster and self.forecaster.model.config.covariates and self.settings.covariates)
+
     def sees(self, history: np.ndarray) -> bool:
         """Whether there is an observed value in the part of the history that it reads."""
         first = -self.forecaster.model.config.context if self.forecaster else 0
         return bool(np.isfinite(history[first:]).any())
 
-    def predict(self, histories: Sequence[np.ndarray], horizon: int, season: int) -> np.ndarray:
-        """Quantiles [n, 9, horizon]. Seasonal naive stands in where a gap fills the model's whole context."""
+    def predict(
+        self,
+        histories: Sequence[np.ndarray],
+        horizon: int,
+        season: int,
+        covariates: Sequence[Covariates | None] | None = None,
+    ) -> np.ndarray:
+        """Quantiles [n, 9, horizon]. Seasonal naive stands in where a gap fills the model's whole context.
+
+        `covariates` are left out unless `uses_covariates`.
+        """
         if self.forecaster is None:
             return seasonal_naive(histories, horizon, season)
         seen = np.array([self.sees(history) for history in histories], bool)
         forecasts = np.empty((len(histories), len(QUANTILES), horizon))
         forecasts[~seen] = seasonal_naive(list(compress(histories, ~seen)), horizon, season)
         forecasts[seen] = self.forecaster.predict(
-            compress(histories, seen), horizon, flip=self.settings.flip, clamp=self.settings.clamp
+            compress(histories, seen),
+            horizon,
+            flip=self.settings.flip,
+            clamp=self.settings.clamp,
+            covariates=list(compress(covariates, seen)) if covariates and self.uses_covariates else None,
         )
         return forecasts
 
@@ -96,6 +115,9 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         "--no-clamp", action="store_true", help="allow negative forecasts of a series that is never negative"
     )
     group.add_argument(
+        "--no-covariates", action="store_true", help="forecast each series from its own history alone"
+    )
+    group.add_argument(
         "--rollout",
         choices=get_args(Rollout),
         default="paths",
@@ -106,5 +128,9 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def forecast_settings(args: argparse.Namespace) -> ForecastSettings:
     return ForecastSettings(
-        flip=not args.no_flip, clamp=not args.no_clamp, rollout=args.rollout, intervention=args.intervention
+        flip=not args.no_flip,
+        clamp=not args.no_clamp,
+        covariates=not args.no_covariates,
+        rollout=args.rollout,
+        intervention=args.intervention,
     )
