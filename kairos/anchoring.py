@@ -1,38 +1,56 @@
-"""Forecast tokens choose among a history's seasonal anchors, and correct their choice."""
+"""Forecast tokens choose among a history's seasonal anchors, and correct their choice.
+
+A linear layer turns each decoded token into gates, and the token's patch of quantiles is
+
+    path = sum over anchors of share x anchor            (the shares are a softmax, with one for "none")
+    path + sum of strength(t) x correction(t) + scale x the head's quantiles + sum of widening x spread
+
+The corrections are the path's recent misses, its drift, and what smoothing it would change.
+"""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kairos.anchors import ANCHORS, FEATURES, KINDS, Anchors, find_anchors
+from kairos.anchors import ANCHORS, DECAYS, FEATURES, KINDS, Anchors, find_anchors
 from kairos.config import QUANTILES, KairosConfig
 from kairos.periods import BANDS, calendar_marks, find_periods
 
-BLURS = (2, 8)  # in points
-CORRECTIONS = KINDS + 1 + len(BLURS)  # the recent misses, the drift, and smoothing
-FADES = 4  # ways in which a correction changes over a patch
-GATES = (ANCHORS + 1, len(QUANTILES) * len(BANDS), 1, CORRECTIONS * FADES)
+SMOOTHING_WIDTHS = (4, 16)  # points to each side of a triangular moving average: a light one, a heavy one
+CORRECTIONS = len(DECAYS) + 1 + len(SMOOTHING_WIDTHS)  # the recent misses, the drift, and smoothing
+FADE_TIMES = (3, 12)  # points in which a correction falls to 1/e: a miss tells most of the next few steps
+PROFILES = 2 + len(FADE_TIMES)  # of a correction's strength over a patch: constant, rising, and fading
+GATES = {
+    "choice": ANCHORS + 1,
+    "widening": len(QUANTILES) * len(BANDS),
+    "log_scale": 1,
+    "strengths": CORRECTIONS * PROFILES,
+}
+WIDENING_GAIN = 0.3  # six bands' spreads add up, so each one's gate moves the quantiles less
+START_LOG_SCALE = -0.7  # the head starts at half its size, as the anchors explain part of any history
+LOG_SCALE_LIMITS = (-7, 3)  # from a thousandth of the history's deviation to twenty times it
 
 
 class Anchoring(nn.Module):
     calendar: Tensor
-    fades: Tensor
-    blurs: Tensor
+    profiles: Tensor  # [PROFILES, patch]
+    smoothing: Tensor  # [patch, widths x patch] maps a path to (the smoothed path - the path)
 
     def __init__(self, config: KairosConfig) -> None:
         super().__init__()
         self.config = config
         self.embed = nn.Sequential(nn.Linear(FEATURES, 128), nn.ReLU(), nn.Linear(128, config.width))
-        self.gates = nn.Linear(config.width + FEATURES, sum(GATES))
-        with torch.no_grad():
+        self.gates = nn.Linear(config.width + FEATURES, sum(GATES.values()))
+        with torch.no_grad():  # start near equal shares and no correction
             self.gates.weight.mul_(0.1)
             self.gates.bias.zero_()
         step = torch.arange(float(config.forecast_patch))
-        fades = torch.stack([step**0, step / len(step), (-step / 3).exp(), (-step / 12).exp()])
-        near = [(1 - (step[:, None] - step).abs() / (2 * blur)).clamp_min(0) for blur in BLURS]
-        blurs = torch.cat([kernel / kernel.sum(0) - torch.eye(len(step)) for kernel in near], 1)
-        for name, buffer in {"calendar": calendar_marks(), "fades": fades, "blurs": blurs}.items():
-            self.register_buffer(name, buffer, persistent=False)
+        profiles = [torch.ones_like(step), step / len(step), *((-step / time).exp() for time in FADE_TIMES)]
+        triangles = [(1 - (step[:, None] - step).abs() / width).clamp_min(0) for width in SMOOTHING_WIDTHS]
+        smoothing = [triangle / triangle.sum(0) - torch.eye(len(step)) for triangle in triangles]
+        self.register_buffer("calendar", calendar_marks(), persistent=False)
+        self.register_buffer("profiles", torch.stack(profiles), persistent=False)
+        self.register_buffer("smoothing", torch.cat(smoothing, 1), persistent=False)
 
     @torch.no_grad()
     def find(self, values: Tensor, observed: Tensor, tokens: int) -> tuple[Anchors, Tensor]:
@@ -44,19 +62,22 @@ class Anchoring(nn.Module):
     def forward(self, tokens: Tensor, patches: Tensor, anchors: Anchors, usable: Tensor) -> Tensor:
         """Quantiles, from decoded tokens [batch, tokens, width] and the head's [batch, tokens, 9, patch]."""
         gates = self.gates(torch.cat([tokens, anchors.features], -1)).float()
-        choice, spreads, log_scale, corrections = gates.split(GATES, -1)
+        choice, widening, log_scale, strengths = gates.split(tuple(GATES.values()), -1)
         with torch.autocast(tokens.device.type, enabled=False):
             allowed = F.pad(usable.repeat_interleave(KINDS, 1), (0, 1), value=True)  # the last: no anchor
             shares = choice.masked_fill(~allowed[:, None], -torch.inf).softmax(-1)[..., :-1]
-            path = (shares[..., None] * anchors.paths).sum(2, keepdim=True)
-            by_band = shares.unflatten(-1, (-1, KINDS)).sum(-1, keepdim=True)
-            offers = [
-                (shares @ anchors.misses)[..., None].expand(-1, -1, -1, path.shape[-1]),
-                (by_band * anchors.drift).sum(2, keepdim=True),
-                (path[:, :, 0] @ self.blurs).unflatten(-1, (len(BLURS), -1)),
-            ]
-            taken = corrections.unflatten(-1, (CORRECTIONS, FADES)) @ self.fades
-            path = path + (torch.cat(offers, 2) * taken).sum(2, keepdim=True)
-            spreads = spreads.unflatten(-1, (len(QUANTILES), -1)) * (0.3 * usable[:, None, None])
-            scale = (log_scale - 0.7).clamp(-7, 3).exp()[..., None]
-            return path + scale * patches + spreads @ anchors.spread
+            path = (shares[..., None] * anchors.paths).sum(2, keepdim=True)  # [batch, tokens, 1, patch]
+
+            strengths = strengths.unflatten(-1, (CORRECTIONS, PROFILES)) @ self.profiles
+            correction = (self._corrections(path, shares, anchors) * strengths).sum(2, keepdim=True)
+            scale = (log_scale + START_LOG_SCALE).clamp(*LOG_SCALE_LIMITS).exp()[..., None]
+            widening = widening.unflatten(-1, (len(QUANTILES), -1)) * (WIDENING_GAIN * usable[:, None, None])
+            return path + correction + scale * patches + widening @ anchors.spread
+
+    def _corrections(self, path: Tensor, shares: Tensor, anchors: Anchors) -> Tensor:
+        """[batch, tokens, CORRECTIONS, patch]"""
+        misses = (shares @ anchors.misses)[..., None].expand(-1, -1, -1, path.shape[-1])
+        band_shares = shares.unflatten(-1, (len(BANDS), KINDS)).sum(-1, keepdim=True)
+        drift = (band_shares * anchors.drift).sum(2, keepdim=True)
+        smoothing = (path[:, :, 0] @ self.smoothing).unflatten(-1, (len(SMOOTHING_WIDTHS), -1))
+        return torch.cat([misses, drift, smoothing], 2)
