@@ -17,6 +17,15 @@ class Packed:
         np.cumsum([len(array) for array in arrays], out=offsets[1:])
         return cls(np.concatenate([np.empty(0, np.float32), *arrays]), offsets)
 
+    def filter(self, chosen: np.ndarray) -> "Packed":
+        """The series where `chosen` is true."""
+        if chosen.all():
+            return self
+        lengths = np.diff(self.offsets)
+        return Packed(
+            self.values[np.repeat(chosen, lengths)], np.concatenate([[0], np.cumsum(lengths[chosen])])
+        )
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 

@@ -28,7 +28,7 @@ def plan(out: str, recipe: dict[str, Any]) -> Plan:
     folder = Folder(out, FIRST_CONTACT)
     refuse_overlap(settings, folder)
     published(folder)  # a wrong output is refused before the sources are read
-    if not settings.synthetic.series:
+    if not (settings.synthetic.series or settings.synthetic.group_count):
         return plan_build(settings)
     return plan_build(settings, (synthetic.dataset(settings.synthetic), synthetic.blocks(settings.synthetic)))
 
@@ -76,13 +76,15 @@ def report(built: Built, seconds: float) -> None:
         say(f"... and {len(skipped) - DATASETS_SHOWN} more: see `skipped` in manifest.json")
 
     statuses = built.statuses
-    rejected = "".join(
-        f", {count:,} {status}" for status, count in statuses.most_common() if status != "kept"
+    others = "".join(
+        f", {count:,} {'as covariates' if status == 'covariate' else status}"
+        for status, count in statuses.most_common()
+        if status != "kept"
     )
     by_tier = [sum(counts) for counts in zip(*(part.kept_series for part in manifest.parts), strict=True)]
     points = sum(sum(part.kept_points) for part in manifest.parts)
     against = ", ".join(benchmark.name for benchmark in manifest.checked_against)
-    say(f"series  {statuses.total():,} read: {statuses['kept']:,} kept ({points:,} points){rejected}")
+    say(f"series  {statuses.total():,} read: {statuses['kept']:,} kept ({points:,} points){others}")
     say(f"tiers   {'  '.join(f'{tier}: {count:,}' for tier, count in enumerate(by_tier, 1))}")
     if any(dataset.origin == "real" for dataset in manifest.datasets):
         say(f"leaks   checked against {against}" if against else "leaks   unchecked (see --exclude)")

@@ -9,11 +9,13 @@ import duckdb
 import pyarrow as pa
 
 from corpus.audit import views
+from corpus.audit.queries import QUERIES
 from corpus.errors import UserError
+from corpus.sampling.default_run import BATCH_SIZE, STEPS
 from corpus.store.corpus import Corpus
 
 Row = dict[str, Any]
-COUNTS = ("read", "kept", "duplicates", "leaks", "unscorable", "points")
+COUNTS = ("read", "kept", "duplicates", "leaks", "unscorable", "points", "covariates", "groups")
 
 
 class Audit:
@@ -22,8 +24,8 @@ class Audit:
     def __init__(
         self,
         corpus: Corpus,
-        steps: int = views.STEPS,
-        batch_size: int = views.BATCH_SIZE,
+        steps: int = STEPS,
+        batch_size: int = BATCH_SIZE,
         old: Corpus | None = None,
     ) -> None:
         self.corpus, self.manifest, self.old = corpus, corpus.manifest, old
@@ -58,6 +60,11 @@ class Audit:
     @cached_property
     def totals(self) -> dict[str, int]:
         return {count: sum(row[count] for row in self.datasets) for count in COUNTS}
+
+    @cached_property
+    def groups(self) -> list[Row]:
+        """Each dataset's groups and their members by role; those with the most covariates first."""
+        return self.rows(QUERIES["roles"]) if self.totals["groups"] else []
 
     @property
     def run(self) -> str:

@@ -111,9 +111,9 @@ def _of_datasets(audit: Audit) -> Iterator[Finding]:
         "most series rejected",
         over(
             real,
-            lambda r: (r["read"] - r["kept"]) / max(r["read"], 1),
+            lambda r: _rejected(r) / max(r["read"], 1),
             MANY_REJECTED,
-            lambda r: f"{r['read'] - r['kept']:,} of {r['read']:,}",
+            lambda r: f"{_rejected(r):,} of {r['read']:,}",
         ),
     )
     yield Finding(
@@ -123,6 +123,10 @@ def _of_datasets(audit: Audit) -> Iterator[Finding]:
     )
     unstated = tuple(printable(row["dataset"], 60) for row in kept if _unstated(row["licence"]))
     yield Finding("licence", "no licence stated", unstated)
+
+
+def _rejected(row: Row) -> int:
+    return row["read"] - row["kept"] - row["covariates"]
 
 
 def _sentinel(row: Row) -> str:

@@ -9,6 +9,11 @@ QUERIES = {
     "repeats": """
         SELECT dataset, points, draw_share, repeats FROM datasets WHERE kept > 0
         ORDER BY repeats DESC, dataset""",
+    "groups": "FROM groups ORDER BY members DESC, group_id LIMIT 100",
+    "roles": """
+        SELECT dataset, count(*) AS groups, max(members) AS largest,
+            sum(COLUMNS('^(targets|past|known|categorical|rejected)$'))::BIGINT
+        FROM groups GROUP BY dataset ORDER BY sum(past + known) DESC, groups DESC, dataset""",
     "rejections": """
         SELECT dataset, status, count(*) AS series, min(item_id) AS example FROM rejections
         GROUP BY ALL ORDER BY series DESC, dataset, status""",

@@ -16,6 +16,7 @@ from corpus.audit.findings import findings
 from corpus.store.manifest import TIERS
 
 MOST_DATASETS = 1500
+MOST_GROUPED_DATASETS = 200
 MOST_BARS = 10
 MOST_RECIPE = 100_000  # characters
 
@@ -61,6 +62,7 @@ def report_html(audit: Audit) -> str:
         tier_samples=[exhibits.tier_samples(tier) for tier in range(1, TIERS + 1)],
         family_samples=exhibits.family_samples(),
         datasets=audit.datasets[:MOST_DATASETS],
+        groups=audit.groups[:MOST_GROUPED_DATASETS],
         by_tier=by_tier,
         leaks=sorted(leaks, key=lambda group: -len(group[1])),
         leaks_drawn=sum(len(rows) for _, rows in leaks),

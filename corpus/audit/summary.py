@@ -12,12 +12,18 @@ WIDTH = 100
 
 def summary(audit: Audit) -> str:
     total, real = audit.totals, [row for row in audit.datasets if row["origin"] == "real"]
-    rejected = {"duplicate": total["duplicates"], "leaked": total["leaks"], "unscorable": total["unscorable"]}
+    others = {
+        "covariates": "as covariates",
+        "duplicates": "duplicate",
+        "leaks": "leaked",
+        "unscorable": "unscorable",
+    }
     lines = [
         f"corpus  {printable(audit.corpus.path)}  fingerprint {audit.corpus.fingerprint[:16]}",
         f"series  {total['read']:,} read from {counted(len(audit.datasets), 'dataset')}: "
         f"{total['kept']:,} kept ({compact(total['points'])} points)"
-        + "".join(f", {count:,} {reason}" for reason, count in rejected.items() if count),
+        + "".join(f", {total[name]:,} {words}" for name, words in others.items() if total[name]),
+        *([f"groups  {_groups(audit)}"] if audit.groups else []),
         f"leaks   {leak_status(audit)}",
         f"run     {audit.run} windows (--steps, --batch-size)",
         "",
@@ -47,6 +53,15 @@ def leak_status(audit: Audit) -> str:
     names = listed([printable(benchmark.name, 40) for benchmark in benchmarks], 3)
     series = sum(benchmark.series for benchmark in benchmarks)
     return f"checked against {names} ({series:,} series): {audit.totals['leaks']:,} found and excluded"
+
+
+def _groups(audit: Audit) -> str:
+    groups, targets, past, known, categorical = (
+        sum(row[name] for row in audit.groups)
+        for name in ("groups", "targets", "past", "known", "categorical")
+    )
+    covariates = f"{known:,} known and {past:,} past covariates ({categorical:,} categorical)"
+    return f"{groups:,} with {counted(targets, 'kept target')}" + (f", {covariates}" if past + known else "")
 
 
 def _cells(name: str, series: int, row: Row) -> list[str]:

@@ -17,12 +17,12 @@ from fsspec import AbstractFileSystem
 
 from corpus.errors import UserError
 from corpus.files.folder import Folder
+from corpus.sampling.default_run import BATCH_SIZE, STEPS
 from corpus.sampling.mixture import MixtureSettings, mixture_of
 from corpus.store.catalog import catalog_damage, catalog_name
 from corpus.store.manifest import TIERS, Manifest, Part, checksum
 from corpus.store.shards import damaged
 
-STEPS, BATCH_SIZE = 300_000, 512  # the default pretraining run
 WINDOW = 2048 + 128  # points of a training window, at most
 REMOTE_THREADS = 32  # a thread mostly waits for its request
 
@@ -54,12 +54,14 @@ ORDER BY stated.tier NULLS LAST;
 CREATE OR REPLACE TEMP VIEW {p}datasets AS
 WITH by_status AS (
     SELECT dataset, status, count(*) AS n, sum(length) AS cells, sum(missing) AS missing,
-        count(sentinel) AS sentinel_series, min(sentinel) AS sentinel
+        count(sentinel) AS sentinel_series, min(sentinel) AS sentinel,
+        count(*) FILTER (group_id = series_id) AS groups
     FROM {p}series GROUP BY ALL),
 counted AS (
     SELECT dataset, sum(n) AS read, sum(n) FILTER (status = 'duplicate') AS duplicates,
         sum(n) FILTER (status = 'leak') AS leaks,
-        sum(n) FILTER (status NOT IN ('kept', 'duplicate', 'leak')) AS unscorable,
+        sum(n) FILTER (status NOT IN ('kept', 'covariate', 'duplicate', 'leak')) AS unscorable,
+        sum(n) FILTER (status = 'covariate') AS covariates, sum(groups) AS groups,
         sum(missing / cells) FILTER (status = 'kept') AS missing_share,
         sum(sentinel_series) FILTER (status = 'kept') AS sentinel_series,
         min(sentinel) FILTER (status = 'kept') AS sentinel
@@ -72,11 +74,20 @@ SELECT dataset, origin, domain, licence,
     coalesce(COLUMNS('^(read|kept|duplicates|leaks|unscorable|points)$'), 0)::BIGINT,
     coalesce(point_share, 0) AS point_share, coalesce(draw_share, 0) AS draw_share, repeats, missing_share,
     coalesce(sentinel_series, 0)::BIGINT AS sentinel_series, sentinel, weight, pinned_tier,
-    skipped_files, source
+    skipped_files, source, coalesce(COLUMNS('^(covariates|groups)$'), 0)::BIGINT
 FROM ({datasets}) LEFT JOIN counted USING (dataset) LEFT JOIN drawn USING (dataset) ORDER BY dataset;
 
+CREATE OR REPLACE TEMP VIEW {p}groups AS
+SELECT group_id, dataset, group_name, count(*) AS members, count(*) FILTER (status = 'kept') AS targets,
+    count(*) FILTER (status = 'covariate' AND role <> 'known') AS past,
+    count(*) FILTER (status = 'covariate' AND role = 'known') AS known,
+    count(*) FILTER (status = 'covariate' AND categorical) AS categorical,
+    count(*) FILTER (status NOT IN ('kept', 'covariate')) AS rejected, min(length) AS length
+FROM {p}series WHERE group_id IS NOT NULL GROUP BY ALL;
+
 CREATE OR REPLACE TEMP VIEW {p}rejections AS
-SELECT series_id, dataset, item_id, status, matched, length, missing FROM {p}series WHERE status <> 'kept';
+SELECT series_id, dataset, item_id, status, matched, length, missing FROM {p}series
+WHERE status NOT IN ('kept', 'covariate');
 
 CREATE OR REPLACE TEMP VIEW {p}duplicates AS
 SELECT series_id, dataset, item_id, length, matched, matched_id FROM {p}series WHERE status = 'duplicate';
@@ -93,8 +104,8 @@ WITH old AS ({old}), new AS ({new})
 SELECT dataset, item_id,
     CASE WHEN old.status IS NULL THEN 'added'
         WHEN new.status IS NULL THEN 'removed'
-        WHEN old.status = 'kept' AND new.status <> 'kept' THEN 'rejected'
-        WHEN old.status <> 'kept' AND new.status = 'kept' THEN 'restored'
+        WHEN old.used AND NOT new.used THEN 'rejected'
+        WHEN new.used AND NOT old.used THEN 'restored'
         WHEN old.content <> new.content OR old.status <> new.status THEN 'changed'
         WHEN old.tier <> new.tier THEN 'retiered' END AS change,
     old.status AS old_status, new.status AS status, old.tier AS old_tier, new.tier AS tier,
@@ -102,11 +113,13 @@ SELECT dataset, item_id,
 FROM old FULL JOIN new USING (dataset, item_id, namesake) WHERE change IS NOT NULL
 """
 COMPARED = """
-SELECT dataset, item_id, series_id, status, tier,
-    hash([hash(freq), hash(start), hash(length), hash(missing), hash(minimum), hash(maximum), hash(entropy)])
-        AS content,
+SELECT dataset, item_id, series_id, status, tier, status IN ('kept', 'covariate') AS used,
+    hash([hash(freq), hash(start), hash(length), hash(missing), hash(minimum), hash(maximum), hash(entropy),
+        hash(role), hash(categorical)]) AS content,
     row_number() OVER (PARTITION BY dataset, item_id ORDER BY start, length, content, status) AS namesake
 {rows}"""
+FORMAT_1 = """SELECT *, NULL::VARCHAR AS group_id, NULL::VARCHAR AS group_name, 'target' AS role,
+    false AS categorical {rows}"""
 
 
 def script(
@@ -131,7 +144,7 @@ def script(
         p=prefix,
         steps=int(steps),
         batch_size=int(batch_size),
-        series=rows_of(root, manifest.parts),
+        series=rows_of(root, manifest, manifest.parts),
         cells=_constant(cell | {"draw_share": "DOUBLE", "points_per_draw": "DOUBLE"}, _cells(manifest)),
         strata=_constant(
             {"origin": "VARCHAR", "tier": "TINYINT", "weight": "DOUBLE"}, [*strata, ("synthetic", None, None)]
@@ -142,19 +155,21 @@ def script(
     )
 
 
-def rows_of(root: str, parts: Sequence[Part]) -> str:
+def rows_of(root: str, manifest: Manifest, parts: Sequence[Part]) -> str:
     """A query for these parts' rows. It names each file: a running build may have put others there."""
     literal_root = "".join(f"[{c}]" if c in "*?[" else c for c in root)  # DuckDB expands patterns
     names = _quoted(" ".join(map(catalog_name, parts)))
     files = f"[{_quoted(literal_root + '/')} || name FOR name IN string_split({names}, ' ')]"
-    return f"FROM read_parquet({files}, hive_partitioning = false)"
+    rows = f"FROM read_parquet({files}, hive_partitioning = false)"
+    return f"FROM ({FORMAT_1.format(rows=rows)})" if manifest.format_version == 1 else rows
 
 
 def _unshared(root: str, manifest: Manifest, other: Manifest) -> str:
     """The rows to compare. A catalog file that both corpora hold is not read."""
     shared = set(map(catalog_name, other.parts))
     own = [part for part in manifest.parts if catalog_name(part) not in shared]
-    return COMPARED.format(rows=rows_of(root, own) if own else f"{rows_of(root, manifest.parts[:1])} LIMIT 0")
+    rows = rows_of(root, manifest, own or manifest.parts[:1])
+    return COMPARED.format(rows=rows if own else f"{rows} LIMIT 0")
 
 
 def _cells(manifest: Manifest) -> list[tuple[Any, ...]]:

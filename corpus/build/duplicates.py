@@ -1,4 +1,4 @@
-"""Duplicates across all parts, grouped by DuckDB under a memory limit, spilling to local disk."""
+"""Duplicates across all parts, found by DuckDB under a memory limit, spilling to local disk."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -22,6 +22,7 @@ CANDIDATES = pa.schema(
         ("series_id", pa.string()),
         ("name", pa.string()),
         ("leak", pa.string()),  # the benchmark series that it matched
+        ("covariate", pa.bool_()),
     ]
 )
 BUFFERED_ROWS = 100_000
@@ -54,7 +55,7 @@ class Duplicates:
         self._buffer, self._buffered = [], 0
 
     def resolve(self) -> None:
-        """Group series that share any key, directly or through others."""
+        """Find the sets of copies: series that share any key, directly or through others."""
         self._flush()
         self._writer.close()
         db = self._db
@@ -68,27 +69,34 @@ class Duplicates:
         db.execute("""
             CREATE TABLE pairs AS SELECT a, b FROM links UNION SELECT b, a FROM links;
             DROP TABLE links;
-            CREATE TABLE groups AS SELECT a AS rank, least(a, min(b)) AS first FROM pairs GROUP BY a""")
+            CREATE TABLE sets AS SELECT a AS rank, least(a, min(b)) AS first FROM pairs GROUP BY a""")
         # Hand the lowest rank on to the neighbours until nothing changes; nearly always at once.
         lower = """
-            UPDATE groups SET first = lowest
-            FROM (SELECT a, min(first) AS lowest FROM pairs JOIN groups ON rank = b GROUP BY a)
+            UPDATE sets SET first = lowest
+            FROM (SELECT a, min(first) AS lowest FROM pairs JOIN sets ON rank = b GROUP BY a)
             WHERE rank = a AND lowest < first"""
         while db.execute(lower).fetchall()[0][0]:
             pass
 
     def verdicts(self, pieces: int) -> Iterator[pa.Table | None]:
-        """For each piece in turn, its series that copy another: rank, status, matched and matched_id."""
-        # A group answers to its first leak if it has one, and else to its first series.
+        """For each piece in turn, its series that copy another: rank, status, matched and matched_id.
+
+        A set of copies answers to its first leak if it has one, and else to its first target. A covariate
+        is rejected only for a leak: each of its groups needs it, however many hold the same values.
+        """
         batches = self._db.sql("""
-            WITH heads AS (
-                SELECT first, min(rank) AS head FROM groups
-                SEMI JOIN (SELECT rank FROM series WHERE leak IS NOT NULL) USING (rank) GROUP BY first),
-            copies AS (SELECT rank, coalesce(head, first) AS head FROM groups LEFT JOIN heads USING (first))
+            WITH members AS (
+                SELECT rank, first, covariate, leak IS NOT NULL AS leaked FROM sets JOIN series USING (rank)),
+            heads AS (
+                SELECT first,
+                    coalesce(min(rank) FILTER (leaked), min(rank) FILTER (NOT covariate)) AS head
+                FROM members GROUP BY first),
+            copies AS (SELECT rank, covariate, head FROM members JOIN heads USING (first))
             SELECT copies.rank, if(leak IS NULL, 'duplicate', 'leak') AS status,
                    coalesce(leak, name) AS matched, series_id AS matched_id
             FROM copies JOIN series ON series.rank = head
-            WHERE copies.rank <> head ORDER BY copies.rank""").to_arrow_reader(BUFFERED_ROWS)
+            WHERE copies.rank <> head AND (leak IS NOT NULL OR NOT copies.covariate)
+            ORDER BY copies.rank""").to_arrow_reader(BUFFERED_ROWS)
         runs = groupby((run for batch in batches for run in _by_piece(batch)), key=itemgetter(0))
         done = 0
         for piece, found in runs:

@@ -40,7 +40,7 @@ def _apply(verdicts: pa.Table, rows: pa.Table) -> pa.Table:
     """Reject the copies. A series that matched a benchmark by itself keeps its own match."""
     position = np.full(len(rows), -1)
     position[verdicts["rank"].to_numpy()] = np.arange(len(verdicts))
-    aligned = verdicts.take(pa.array(position, mask=(position < 0) | (rows["status"].to_numpy() != "kept")))
+    aligned = verdicts.take(pa.array(position, mask=(position < 0) | (rows["status"].to_numpy() == "leak")))
     for name in ("status", "matched", "matched_id"):
         rows = _replace(rows, name, pc.coalesce(aligned[name], rows[name]))
     return rows

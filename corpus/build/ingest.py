@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from corpus.build.benchmarks import Benchmarks
 from corpus.build.duplicates import KEY_COLUMNS
+from corpus.build.groups import group_numbers
 from corpus.build.statistics import describe, needs_float64
 from corpus.errors import UserError
 from corpus.files.folder import Folder
@@ -114,42 +115,48 @@ def ingest(folder: Folder, benchmarks: Benchmarks, skip_bad_files: bool, task: t
 
     remarks, parts, tables = Remarks(skip_bad_files), list[StoredPart](), []
     for batch in source.batches(remarks):
-        for packed, known in _by_precision(*batch):
+        for packed, known, groups in _by_precision(*batch):
             label = f"{source.label} {len(parts)}"
             parts.append(write_part(folder, label, source.dataset, packed.values, len(packed)))
-            tables.append(_rows(parts[-1], packed, known, benchmarks if source.real else None))
+            tables.append(_rows(parts[-1], packed, known, groups, benchmarks if source.real else None))
     receipt = Receipt(parts=tuple(parts), notes=tuple(remarks.notes), skipped=remarks.skipped)
     rows = pa.concat_tables(tables) if tables else complete(pa.table({}))
     write_receipt(folder, name, receipt, rows)
     return Ingested(number, receipt, False, _candidates(rows))
 
 
-def _by_precision(packed: Packed, known: pa.Table) -> Iterator[Batch]:
-    """The series that float32 holds well, then those that need float64."""
-    wide = needs_float64(packed)
+def _by_precision(packed: Packed, known: pa.Table) -> Iterator[tuple[Packed, pa.Table, np.ndarray]]:
+    """The groups that float32 holds well, then those with a member that needs float64.
+
+    Each comes as its values, its catalog columns and its rows' group numbers.
+    """
+    groups = group_numbers(known)
+    wide = np.isin(groups, groups[needs_float64(packed)])
     for dtype, chosen in ((np.float32, ~wide), (np.float64, wide)):
-        if chosen.all():
-            yield Packed(packed.values.astype(dtype, copy=False), packed.offsets), known
-        elif chosen.any():
-            lengths = np.diff(packed.offsets)
-            values = packed.values[np.repeat(chosen, lengths)].astype(dtype, copy=False)
-            yield Packed(values, np.concatenate([[0], np.cumsum(lengths[chosen])])), known.filter(chosen)
+        if chosen.any():
+            some = packed.filter(chosen)
+            yield (
+                Packed(some.values.astype(dtype, copy=False), some.offsets),
+                known.filter(chosen),
+                groups[chosen],
+            )
 
 
-def _rows(part: StoredPart, packed: Packed, known: pa.Table, benchmarks: Benchmarks | None) -> pa.Table:
+def _rows(
+    part: StoredPart, packed: Packed, known: pa.Table, groups: np.ndarray, benchmarks: Benchmarks | None
+) -> pa.Table:
     """Catalog rows without tiers. Generated series (no `benchmarks`) copy nothing, so are not matched."""
-    scores, count = score(packed), len(packed)
-    row_numbers = pa.array(np.arange(count)).cast(pa.string())
+    count, known = len(packed), complete(known)
+    series_id = pc.binary_join_element_wise(part.id, pa.array(np.arange(count)).cast(pa.string()), "-")
+    first_member = pa.array(np.searchsorted(groups, groups), mask=known["group_name"].is_null().to_numpy())
     columns = dict(zip(known.column_names, known.columns, strict=True)) | describe(packed)
-    columns |= {
-        "series_id": pc.binary_join_element_wise(part.id, row_numbers, "-"),
+    columns |= _scores(packed, pa.table(columns)) | {
+        "series_id": series_id,
         "dataset": pa.repeat(part.dataset, count),
         "origin": pa.repeat("real" if benchmarks else "synthetic", count),
         "part": pa.repeat(part.id, count),
         "offset": pa.array(packed.offsets[:-1]),
-        "entropy": pa.array(scores.entropy.astype(np.float32), from_pandas=True),  # NaN becomes NULL
-        "predictability": pa.array(scores.predictability.astype(np.float32), from_pandas=True),
-        "status": pa.array(scores.reason, pa.string()).fill_null("kept"),
+        "group_id": series_id.take(first_member),
     }
     if benchmarks is None:
         return complete(pa.table(columns))
@@ -161,10 +168,28 @@ def _rows(part: StoredPart, packed: Packed, known: pa.Table, benchmarks: Benchma
     return rows
 
 
+def _scores(packed: Packed, rows: pa.Table) -> dict[str, pa.Array]:
+    """Entropy, predictability and status. Only numeric targets are scored, and so only they can be kept."""
+    scored = pc.equal(rows["role"], "target").to_numpy() & ~rows["categorical"].to_numpy()
+    scores = score(packed.filter(scored))
+    places = pa.array(np.cumsum(scored) - 1, mask=~scored)
+    low, high = rows["minimum"].to_numpy(), rows["maximum"].to_numpy()
+    unscored = np.select([np.isnan(low), low == high], ["empty", "constant"], "covariate")
+    return {
+        "entropy": pa.array(scores.entropy.astype(np.float32), from_pandas=True).take(places),  # NaN: NULL
+        "predictability": pa.array(scores.predictability.astype(np.float32), from_pandas=True).take(places),
+        "status": pa.array(scores.reason, pa.string())
+        .fill_null("kept")
+        .take(places)
+        .fill_null(pa.array(unscored)),
+    }
+
+
 def _candidates(rows: pa.Table) -> pa.Table | None:
     if KEY_COLUMNS[0] not in rows.column_names:
         return None
     columns = {"rank": np.arange(len(rows))} | {name: rows[name] for name in (*KEY_COLUMNS, "series_id")}
     columns["name"] = pc.binary_join_element_wise(rows["dataset"], rows["item_id"], "/")
     columns["leak"] = rows["matched"]
-    return pa.table(columns).filter(pc.is_in(rows["status"], pa.array(["kept", "leak"])))
+    columns["covariate"] = pc.equal(rows["status"], "covariate")
+    return pa.table(columns).filter(pc.is_in(rows["status"], pa.array(["kept", "covariate", "leak"])))

@@ -12,6 +12,7 @@ import fsspec
 import pyarrow as pa
 
 from corpus.build.benchmarks import Benchmarks, index_benchmarks
+from corpus.build.groups import cut_between_groups
 from corpus.build.ingest import SKIP_HINT, Batch, Input, Remarks
 from corpus.build.settings import BuildSettings, DatasetSettings
 from corpus.errors import UserError
@@ -41,24 +42,19 @@ class PieceInput:
 
     def batches(self, remarks: Remarks) -> Iterator[Batch]:
         """One batch, unless the piece holds far more than was planned."""
-        held: list[Series] = []
-        points = 0
-        for series in read_piece(self.piece, remarks.notes, remarks.bad_file):
-            if held and (points + len(series.values) > 2 * PIECE_POINTS or len(held) == PART_SERIES):
-                yield _batch(held)
-                held, points = [], 0
-            held.append(series)
-            points += len(series.values)
-        if held:
-            yield _batch(held)
+        series = read_piece(self.piece, remarks.notes, remarks.bad_file)
+        return map(batch_of, cut_between_groups(series, 2 * PIECE_POINTS, PART_SERIES, remarks.notes))
 
 
-def _batch(series: list[Series]) -> Batch:
+def batch_of(series: list[Series]) -> Batch:
     known = {
         "item_id": pa.array([one.item_id for one in series], pa.string()),
         "freq": pa.array([one.freq for one in series], pa.string()),
         "start": pa.array([one.start for one in series], pa.timestamp("us")),
         "repeated_stamps": pa.array([one.repeated_stamps for one in series], pa.int64()),
+        "group_name": pa.array([one.group for one in series], pa.string()),
+        "role": pa.array([one.role for one in series], pa.string()),
+        "categorical": pa.array([one.categorical for one in series], pa.bool_()),
     }
     return Packed.of([one.values for one in series]), pa.table(known)
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from corpus.store.manifest import TIERS, Manifest
 
 STRATA = (*(f"tier_{tier}" for tier in range(1, TIERS + 1)), "synthetic")
+SYNTHETIC = STRATA.index("synthetic")
 
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -18,6 +19,7 @@ class MixtureSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     synthetic_share: float = Field(0.2, ge=0, le=1)
+    group_share: float = Field(0.3, ge=0, le=1)  # of the synthetic draws, for targets with covariates
     tier_weights: tuple[Weight, Weight, Weight, Weight, Weight] = (1.0, 0.85, 0.7, 0.5, 0.3)
     dataset_power: float = Field(0.5, ge=0, le=1)  # a dataset weighs its size to this power
     dataset_cap: float = Field(0.1, gt=0, le=1)  # its size counts up to this share of all real points
@@ -47,7 +49,8 @@ def mixture_of(
 
     A real dataset weighs min(size, cap) ** power, times its own weight. That is spread over its cells
     by size, and multiplied by the tier's weight. Tiers multiply and hold no fixed quota, so that a tier
-    of three series is not repeated for a third of the run. Synthetic series are all equally likely.
+    of three series is not repeated for a third of the run. Of the synthetic draws,
+    `group_share` goes to the targets of groups; within each of the two kinds, all series are equally likely.
     """
     settings = settings or MixtureSettings(**manifest.mixture)
     number = {dataset.name: index for index, dataset in enumerate(manifest.datasets)}
@@ -66,13 +69,20 @@ def mixture_of(
     real = _normalised(
         weight * tempered * size / np.maximum(dataset_size, 1) * np.array(settings.tier_weights)[tier]
     )
-    made = _normalised(weight * series * synthetic)
-    synthetic_share = settings.synthetic_share if real.any() and made.any() else float(made.any())
-    share = (1 - synthetic_share) * real + synthetic_share * made
+    grouped = np.array([part.covariates > 0 for part in manifest.parts], bool)[part]
+    alone, in_groups = (_normalised(weight * series * synthetic * kind) for kind in (~grouped, grouped))
+    made = _blend(alone, in_groups, settings.group_share)
+    share = _blend(real, made, settings.synthetic_share)
 
-    stratum = np.where(synthetic, TIERS, tier)
+    stratum = np.where(synthetic, SYNTHETIC, tier)
     order = np.lexsort((part, stratum))
     return Mixture(*(array[order] for array in (part, dataset, tier + 1, stratum, series, points, share)))
+
+
+def _blend(first: np.ndarray, second: np.ndarray, share: float) -> np.ndarray:
+    """`share` of the draws go to the second and the rest to the first. An empty one's go to the other."""
+    share = share if first.any() and second.any() else float(second.any())
+    return (1 - share) * first + share * second
 
 
 def _normalised(weights: np.ndarray) -> np.ndarray:

@@ -6,8 +6,8 @@ serves them all while a batch never holds two windows of one visit. A visit belo
 so a worker reads only what its own slots need, whatever the number of workers.
 
 Each window by itself is still drawn exactly by the mixture: the cell by systematic sampling, which
-keeps every stratum of every batch within one slot of its quota, then the series by its capped size,
-then the forecast's start uniformly. Only the catalogs of visited parts are read.
+keeps every stratum of every batch within one slot of its quota, then the series by its capped size
+(synthetic ones equally), then the forecast's start uniformly. Only the catalogs of visited parts are read.
 """
 
 from collections import OrderedDict
@@ -16,16 +16,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow.compute as pc
 
 from corpus.errors import UserError
-from corpus.sampling.mixture import MixtureSettings, mixture_of
-from corpus.store.catalog import read_catalog
+from corpus.sampling.mixture import SYNTHETIC, MixtureSettings, mixture_of
+from corpus.sampling.part_index import HOLD_OUT_EVERY, PartIndex, read_index
 from corpus.store.corpus import Corpus
 from corpus.store.manifest import SERIES_CAP
 
 BLOCK = 32_768  # points
-HOLD_OUT_EVERY = 32  # in each cell, every such series is kept for validation
 CACHED_PARTS = 512
 CACHED_SERIES = 4_000_000
 WINDOWS_PER_ROUND = 8192
@@ -53,6 +51,7 @@ class Sampler:
     """Draws from the training series or, with `validation`, from those that training never sees.
 
     These are the datasets in `held_out` or, without any, every 32nd series of each cell.
+    `with_members` also loads the groups, for `choose_companions`; it does not change what is drawn.
     """
 
     def __init__(
@@ -64,9 +63,10 @@ class Sampler:
         held_out: Collection[str] = (),
         validation: bool = False,
         windows_per_visit: int | None = None,
+        with_members: bool = False,
     ) -> None:
         self.corpus, self.batch_size, self.seed = corpus, batch_size, seed
-        self.validation, self.by_series = validation, not held_out
+        self.validation, self.by_series, self.with_members = validation, not held_out, with_members
         names = {dataset.name for dataset in corpus.manifest.datasets}
         if unknown := sorted(set(held_out) - names):
             raise UserError(f"{corpus.path} has no dataset named {unknown[0]!r} to hold out")
@@ -87,10 +87,10 @@ class Sampler:
 
         # Past the cache, a visit also costs a request for its part's catalog and one for its shard's index.
         self.windows_per_visit = windows_per_visit or (8 if len(corpus.parts) <= CACHED_PARTS else 16)
-        groups = WINDOWS_PER_ROUND // (self.windows_per_visit * batch_size)
-        self._groups = 1 if validation else min(max(groups, 1), 16)
-        self.steps_per_round = self._groups * self.windows_per_visit
-        self._catalogs: OrderedDict[int, np.ndarray] = OrderedDict()
+        visits_per_slot = WINDOWS_PER_ROUND // (self.windows_per_visit * batch_size)
+        self._visits_per_slot = 1 if validation else min(max(visits_per_slot, 1), 16)
+        self.steps_per_round = self._visits_per_slot * self.windows_per_visit
+        self._indexes: OrderedDict[int, PartIndex] = OrderedDict()
         self._cached_series = 0
 
     @property
@@ -101,37 +101,38 @@ class Sampler:
         """The visits of these slots. Random numbers are drawn for all slots, then sliced."""
         purpose = VALIDATION if self.validation else TRAINING
         random = np.random.default_rng([self.seed, purpose, round_number])
-        groups, size, windows = self._groups, self.batch_size, self.windows_per_visit
+        per_slot, size, windows = self._visits_per_slot, self.batch_size, self.windows_per_visit
         # In golden-ratio order, every run of slots spans the whole mix, so ranks get equal work.
         order = np.argsort(np.argsort(np.arange(size) * 0.6180339887498949 % 1))
-        teeth = (random.random((groups, 1)) + order) / size
+        teeth = (random.random((per_slot, 1)) + order) / size
         found = np.searchsorted(self._edges[:-1], teeth, side="right")
         cell = self._cells[found[:, slots]].ravel()
-        uniform = random.random((groups, size, 1 + windows))[:, slots].reshape(len(cell), -1)
-        key = random.integers(2**64, size=(groups, size, windows), dtype=np.uint64)[:, slots]
-        step = random.permutation(self.steps_per_round).reshape(groups, windows).repeat(len(slots), axis=0)
+        uniform = random.random((per_slot, size, 1 + windows))[:, slots].reshape(len(cell), -1)
+        key = random.integers(2**64, size=(per_slot, size, windows), dtype=np.uint64)[:, slots]
+        step = random.permutation(self.steps_per_round).reshape(per_slot, windows).repeat(len(slots), axis=0)
 
         part = self.mixture.part[cell]
         start, stop, origin = places = np.empty((3, len(cell), windows), np.int64)
-        catalogs = self._catalogs_of(np.unique(part).tolist())
+        indexes = self.indexes_of(np.unique(part).tolist())
         for one in np.unique(cell):
             rows = cell == one
-            places[:, rows] = self._place(
-                catalogs[self.mixture.part[one]], self.mixture.tier[one], uniform[rows]
-            )
-        slot = np.tile(np.arange(len(slots)), groups)
+            places[:, rows] = self._place(one, indexes[self.mixture.part[one]], uniform[rows])
+        slot = np.tile(np.arange(len(slots)), per_slot)
         return Visits(
             part, self.mixture.stratum[cell], slot, step, start, stop, origin, key.reshape(len(cell), -1)
         )
 
-    def _place(self, catalog: np.ndarray, tier: int, uniform: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _place(self, cell: int, index: PartIndex, uniform: np.ndarray) -> tuple[np.ndarray, ...]:
         """Start, stop and origin of each window of each visit to one cell."""
-        offset, length, observed, _ = catalog[:, catalog[3] == tier]
+        ours = index.tier == self.mixture.tier[cell]
         if self.by_series:
-            ours = (np.arange(1, len(offset) + 1) % HOLD_OUT_EVERY == 0) == self.validation
-            offset, length, observed = offset[ours], length[ours], observed[ours]
+            ours &= index.held_out == self.validation
+        offset, length, observed = index.offset[ours], index.length[ours], index.observed[ours]
         # The series' weights lie end to end on a line, which maps in order onto their possible origins.
-        ends = np.cumsum(np.minimum(observed, SERIES_CAP), dtype=np.float64)
+        weights = np.minimum(observed, SERIES_CAP)
+        if self.mixture.stratum[cell] == SYNTHETIC:  # groups differ in length, and the short ones matter too
+            weights = np.full(len(weights), weights.max())
+        ends = np.cumsum(weights, dtype=np.float64)
         line = np.column_stack([np.r_[0, ends[:-1]], ends]).ravel()
         first = offset + np.clip(length // 4, 1, 128)  # leave some history
         positions = np.column_stack([first, offset + length]).ravel()
@@ -147,23 +148,19 @@ class Sampler:
             np.clip(np.interp(at, line, positions).astype(np.int64), first[series], stop - 1),
         )
 
-    def _catalogs_of(self, parts: list[int]) -> dict[int, np.ndarray]:
-        absent = [part for part in parts if part not in self._catalogs]
+    def indexes_of(self, parts: list[int]) -> dict[int, PartIndex]:
+        """These parts' catalogs, by their numbers in the manifest. The most recently used are kept."""
+        absent = [part for part in parts if part not in self._indexes]
         with ThreadPoolExecutor(1 if self.corpus.folder.local else 32) as pool:
-            for part, catalog in zip(absent, pool.map(self._read_catalog, absent), strict=True):
-                self._catalogs[part] = catalog
-                self._cached_series += catalog.shape[1]
+            for part, index in zip(absent, pool.map(self._read_index, absent), strict=True):
+                self._indexes[part] = index
+                self._cached_series += len(index)
         for part in parts:
-            self._catalogs.move_to_end(part)
-        found = {part: self._catalogs[part] for part in parts}
+            self._indexes.move_to_end(part)
+        found = {part: self._indexes[part] for part in parts}
         while self._cached_series > CACHED_SERIES:
-            self._cached_series -= self._catalogs.popitem(last=False)[1].shape[1]
+            self._cached_series -= len(self._indexes.popitem(last=False)[1])
         return found
 
-    def _read_catalog(self, number: int) -> np.ndarray:
-        """Offset, length, observed points and tier of the part's kept series: [4, series]."""
-        columns = ["offset", "length", "missing", "tier"]
-        rows = read_catalog(self.corpus.folder, self.corpus.manifest.parts[number], [*columns, "status"])
-        kept = rows.select(columns).filter(pc.equal(rows["status"], "kept"))
-        offset, length, missing, tier = (column.to_numpy() for column in kept.columns)
-        return np.stack([offset, length, length - missing, tier])
+    def _read_index(self, number: int) -> PartIndex:
+        return read_index(self.corpus.folder, self.corpus.manifest.parts[number], self.with_members)

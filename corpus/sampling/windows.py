@@ -1,42 +1,102 @@
-"""Cutting the windows of a sampler's visits out of the store."""
+"""Cutting the windows of a sampler's visits, and their companions, out of the store."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
+from corpus.sampling.companions import Companions
 from corpus.sampling.sampler import Visits
 from corpus.store.corpus import Corpus
+from corpus.store.shards import CHUNK
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How each window is laid over its series. All are [visits, windows].
+
+    A window has `before` points of history, then `after` to forecast. Each point stands for |stride| stored
+    ones: their mean where `pooled`, else the first. A negative stride runs backwards through the series.
+    """
+
+    before: np.ndarray
+    after: np.ndarray
+    stride: np.ndarray
+    pooled: np.ndarray
 
 
 def read_windows(
-    corpus: Corpus,
-    visits: Visits,
-    before: np.ndarray,
-    after: np.ndarray,
+    corpus: Corpus, visits: Visits, framing: Framing, companions: Companions
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The windows and their companions, as float64 with NaN outside the series.
+
+    The windows are [visits, windows, max(before) + max(after)], with every history ending at column
+    max(before). Each companion is [before + after] of its window and covers the same stamps. The future of
+    one that is not known is not read, and categories are never averaged.
+    """
+    size, backwards = np.abs(framing.stride), framing.stride < 0
+    behind, ahead = (visits.origin - visits.start) // size, (visits.stop - visits.origin) // size
+    history = np.minimum(framing.before, np.where(backwards, ahead, behind))
+    future = np.minimum(framing.after, np.where(backwards, behind, ahead))
+
+    boundary = int(framing.before.max())
+    windows = np.full((*size.shape, boundary + int(framing.after.max())), np.nan)
+    rows = list(windows.reshape(size.size, -1))
+    visit = np.indices(size.shape)[0]
+    cuts = _cuts(visit, visits.origin, history, future, framing.stride, framing.pooled, boundary)
+    if len(companions.visit):
+        at = companions.visit, companions.window
+        rows += [np.full(width, np.nan) for width in (framing.before + framing.after)[at].tolist()]
+        more = _cuts(
+            companions.visit,
+            companions.offset + (visits.origin - visits.start)[at],
+            history[at],
+            np.where(companions.known, future[at], 0),
+            framing.stride[at],
+            np.where(companions.categorical, False, framing.pooled[at]),
+            framing.before[at],
+        )
+        cuts = np.concatenate([cuts, more])
+
+    stretch_of, stretches = _stretches(*cuts[:, :3].T)
+    parts = corpus.manifest.parts
+    found = corpus.store.read([(parts[visits.part[visit]], low, high) for visit, low, high in stretches])
+    for row, number, (_, low, high, stride, pooled, column) in zip(
+        rows, stretch_of, cuts.tolist(), strict=True
+    ):
+        base, step = stretches[number][1], abs(stride)
+        values = found[number][low - base : high - base]
+        values = values.reshape(-1, step) @ np.full(step, 1 / step) if pooled and step > 1 else values[::step]
+        row[column : column + len(values)] = values[::-1] if stride < 0 else values
+    return windows, rows[size.size :]
+
+
+def _cuts(
+    visit: np.ndarray,
+    origin: np.ndarray,
+    history: np.ndarray,
+    future: np.ndarray,
     stride: np.ndarray,
     pooled: np.ndarray,
+    boundary: np.ndarray | int,
 ) -> np.ndarray:
-    """float64 [visits, windows, max(before) + max(after)], NaN outside the series. One range a visit.
+    """A row for each: visit, first and last + 1 stored position, stride, pooled, and first column to fill."""
+    one_end, other_end = origin - history * stride, origin + future * stride
+    low, high = np.minimum(one_end, other_end), np.maximum(one_end, other_end)
+    return np.stack([visit, low, high, stride, pooled, boundary - history], -1).reshape(-1, 6)
 
-    The other arguments are [visits, windows]. A window has `before` points of history that end at column
-    max(before), then `after` to forecast. Each point stands for |stride| stored ones: their mean where
-    `pooled`, else the first. A negative stride runs backwards through the series.
+
+def _stretches(visit: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[list[int], list[list[int]]]:
+    """The stretch that holds each range, and the stretches as [visit, low, high] in stored order.
+
+    Ranges of one visit that lie within a chunk of each other are joined, so that no chunk is decoded twice.
     """
-    size, backwards = np.abs(stride), stride < 0
-    origin = visits.origin
-    left = np.minimum(np.where(backwards, after, before), (origin - visits.start) // size)
-    right = np.minimum(np.where(backwards, before, after), (visits.stop - origin) // size)
-    low, high = origin - left * size, origin + right * size
-    base = low.min(1)
-    parts = [corpus.manifest.parts[number] for number in visits.part]
-    stretches = corpus.store.read(list(zip(parts, base.tolist(), high.max(1).tolist(), strict=True)))
-
-    boundary = int(before.max())
-    windows = np.full((*origin.shape, boundary + int(after.max())), np.nan)
-    column = boundary - np.where(backwards, right, left)
-    cuts = np.stack([low - base[:, None], high - base[:, None], size, pooled, backwards, column], -1).tolist()
-    for stretch, rows, visit in zip(stretches, windows, cuts, strict=True):
-        for row, (start, stop, step, mean, reverse, first) in zip(rows, visit, strict=True):
-            values = stretch[start:stop:step]
-            if mean and step > 1:
-                values = stretch[start:stop].reshape(-1, step) @ np.full(step, 1 / step)
-            row[first : first + len(values)] = values[::-1] if reverse else values
-    return windows
+    stretch_of, stretches = [0] * len(visit), list[list[int]]()
+    ranges = np.column_stack([visit, low, high]).tolist()
+    for number in np.lexsort((low, visit)).tolist():
+        one = ranges[number]
+        if stretches and stretches[-1][0] == one[0] and one[1] <= stretches[-1][2] + CHUNK:
+            stretches[-1][2] = max(stretches[-1][2], one[2])
+        else:
+            stretches.append(one)
+        stretch_of[number] = len(stretches) - 1
+    return stretch_of, stretches

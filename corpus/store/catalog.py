@@ -23,7 +23,7 @@ SCHEMA = pa.schema(
         ("entropy", pa.float32()),
         ("predictability", pa.float32()),
         ("tier", pa.int8()),
-        ("status", pa.string()),  # kept, duplicate, leak, or why it cannot be scored
+        ("status", pa.string()),  # kept, covariate, duplicate, leak, or why it cannot be scored
         ("matched", pa.string()),  # "<dataset or benchmark>/<item>"
         ("matched_id", pa.string()),  # series_id of the copy through which it was rejected
         ("part", pa.string()),
@@ -40,8 +40,18 @@ SCHEMA = pa.schema(
         ("leak_start", pa.int64()),  # where in the series the matched stretch begins
         ("leak_values", pa.list_(pa.float64())),  # a stretch of it, on the benchmark series' grid
         ("leak_benchmark_values", pa.list_(pa.float64())),  # the benchmark's values beside them
+        ("group_id", pa.string()),  # series_id of its group's first member; NULL if it is alone
+        ("group_name", pa.string()),
+        ("role", pa.string()),  # target, past or known
+        ("categorical", pa.bool_()),
     ]
 )
+ALONE = {"role": "target", "categorical": False}  # where a source, or a catalog of format 1, does not say
+USABLE = (
+    "kept",
+    "covariate",
+    "duplicate",
+)  # statuses of the series that may accompany a target of their group
 
 
 def catalog_name(part: Part) -> str:
@@ -50,15 +60,19 @@ def catalog_name(part: Part) -> str:
 
 
 def complete(rows: pa.Table) -> pa.Table:
-    """The rows in the catalog's schema, with NULL in the columns that they lack."""
+    """The rows in the catalog's schema. A column that they lack is NULL, or as ALONE says."""
     present = set(rows.column_names)
-    columns = [rows[f.name] if f.name in present else pa.nulls(len(rows), f.type) for f in SCHEMA]
+    columns = [
+        rows[f.name] if f.name in present else pa.repeat(pa.scalar(ALONE.get(f.name), f.type), len(rows))
+        for f in SCHEMA
+    ]
     return pa.Table.from_arrays(columns, schema=SCHEMA)
 
 
 def to_parquet(rows: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     repetitive = ["dataset", "origin", "freq", "status", "part", "family", "tier", "length", "missing"]
+    repetitive += ["group_id", "group_name", "role"]
     pq.write_table(rows, sink, compression="zstd", use_dictionary=repetitive, store_schema=False)
     return sink.getvalue().to_pybytes()
 
@@ -76,9 +90,10 @@ def write_catalog(folder: Folder, stored: StoredPart, rows: pa.Table) -> Part:
     return part
 
 
-def kept_counts(rows: pa.Table) -> dict[str, tuple[int, ...]]:
-    """Kept series and their observed points, per tier."""
-    kept = rows["status"].to_numpy() == "kept"
+def kept_counts(rows: pa.Table) -> dict[str, int | tuple[int, ...]]:
+    """Kept series and their observed points, per tier, and the number of covariates."""
+    status = rows["status"].to_numpy()
+    kept = status == "kept"
     tiers = rows["tier"].fill_null(0).to_numpy()[kept] - 1
     observed = (rows["length"].to_numpy() - rows["missing"].to_numpy())[kept]
     return {
@@ -87,6 +102,7 @@ def kept_counts(rows: pa.Table) -> dict[str, tuple[int, ...]]:
         "capped_points": tuple(
             np.bincount(tiers, observed.clip(max=SERIES_CAP), TIERS).astype(np.int64).tolist()
         ),
+        "covariates": int((status == "covariate").sum()),
     }
 
 
@@ -102,4 +118,6 @@ def read_catalog(folder: Folder, part: Part, columns: Sequence[str] | None = Non
     if fault := catalog_damage(part, data):
         raise damaged(folder, part, fault)
     assert data is not None
-    return from_parquet(data, columns)
+    rows = from_parquet(data, columns)  # passes over the columns that format 1 lacks
+    columns = columns or SCHEMA.names
+    return rows if rows.num_columns == len(columns) else complete(rows).select(columns)

@@ -6,12 +6,16 @@ from functools import cached_property
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from corpus.errors import UserError
 from corpus.files.folder import FIRST_CONTACT, Folder
+from corpus.series import Series
 from corpus.store.catalog import read_catalog
 from corpus.store.manifest import MARKER, Manifest, Part, read_manifest
 from corpus.store.shards import Store
+
+LOOKED_UP = ("item_id", "start", "freq", "offset", "length", "group_id", "group_name", "role", "categorical")
 
 
 class Corpus:
@@ -62,11 +66,36 @@ class Corpus:
 
     def series(self, series_id: str) -> np.ndarray:
         """The values of any series in the catalog, kept or not. NaN is missing."""
+        part, rows, row = self._find(series_id)
+        offset, length = rows["offset"][row].as_py(), rows["length"][row].as_py()
+        return self.store.read([(part, offset, offset + length)])[0]
+
+    def group(self, series_id: str) -> list[Series]:
+        """Every member of this series' group, kept or not, with its role; just the series if it is alone."""
+        part, rows, row = self._find(series_id)
+        group_id = rows["group_id"][row]
+        own = rows.filter(pc.equal(rows["group_id"], group_id)) if group_id.is_valid else rows.slice(row, 1)
+        members = own.to_pylist()
+        values = self.store.read([(part, one["offset"], one["offset"] + one["length"]) for one in members])
+        return [
+            Series(
+                one["item_id"],
+                one["start"],
+                one["freq"],
+                array,
+                group=one["group_name"],
+                role=one["role"],
+                categorical=one["categorical"],
+            )
+            for one, array in zip(members, values, strict=True)
+        ]
+
+    def _find(self, series_id: str) -> tuple[Part, pa.Table, int]:
+        """A series' part, the part's catalog, and its row there."""
         part_id, _, row = str(series_id).partition("-")
         part = self.parts.get(part_id)
         if part is None or not row.isdecimal() or int(row) >= part.series:
             raise UserError(f"{self.path} has no series with the series_id {series_id!r}")
         if self._last_rows is None or self._last_rows[0] != part_id:
-            self._last_rows = part_id, read_catalog(self.folder, part, ["offset", "length"])
-        offset, length = (column[int(row)].as_py() for column in self._last_rows[1].columns)
-        return self.store.read([(part, offset, offset + length)])[0]
+            self._last_rows = part_id, read_catalog(self.folder, part, LOOKED_UP)
+        return part, self._last_rows[1], int(row)

@@ -10,7 +10,8 @@ from corpus.errors import UserError
 from corpus.files.folder import Folder
 
 FORMAT = "kairos-corpus"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE_VERSIONS = (1, 2)  # format 1 has no groups: each of its series is a target, and alone
 MANIFEST = "manifest.json"
 MARKER = ".kairos-corpus"  # the first file that a build writes
 TIERS = 5
@@ -52,6 +53,7 @@ class Part(StoredPart):
     kept_series: tuple[int, ...]  # per tier, 1 to 5
     kept_points: tuple[int, ...]  # observed points of those series, per tier
     capped_points: tuple[int, ...]  # the same, with each series cut to SERIES_CAP
+    covariates: int = 0  # series with the status "covariate"
 
 
 class Dataset(Record):
@@ -99,6 +101,8 @@ class Manifest(Record):
             "datasets": {"__all__": {"source", "inferred", "skipped"}},
             "parts": {"__all__": {"shard_bytes", "shard_checksums"}},
         }
+        if self.format_version == 1:
+            incidental["parts"]["__all__"].add("covariates")
         return hashlib.sha256(self.model_dump_json(exclude=incidental).encode()).hexdigest()
 
 
@@ -125,9 +129,9 @@ def read_manifest(folder: Folder) -> Manifest | None:
     except ValidationError:
         manifest = None
     version = manifest.format_version if manifest else _stated_version(text)
-    if version != FORMAT_VERSION:
+    if version not in READABLE_VERSIONS:
         raise UserError(
-            f"{folder.path} has corpus format {version}; this version of kairos reads {FORMAT_VERSION}"
+            f"{folder.path} has corpus format {version}; this version of kairos reads up to {FORMAT_VERSION}"
         )
     if manifest is None or manifest.fingerprint != manifest.content_hash():
         raise DamagedManifest(

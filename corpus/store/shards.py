@@ -21,6 +21,7 @@ from corpus.store.manifest import StoredPart, checksum
 CHUNK = 4096  # points compressed together
 SHARD = 2048 * CHUNK  # points in a file
 CACHED_INDEXES = 8192  # at most 16 KiB each
+BRIDGED_BYTES = 256 * 2**10  # a gap that is cheaper to fetch than another request: 3 ms at 100 MB/s
 
 Range = tuple[StoredPart, int, int]  # part, start, stop
 
@@ -112,7 +113,10 @@ def damaged(folder: Folder, part: StoredPart, fault: str) -> UserError:
 
 
 class Store:
-    """Reads ranges of parts. A range costs one request, and one more when its shard is first seen."""
+    """Reads ranges of parts. A range costs one request, and one more when its shard is first seen.
+
+    A range that follows closely on the one before it shares its request.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -161,8 +165,21 @@ class Store:
         return found
 
     def _fetch(self, wanted: list[ByteRange]) -> list[bytes]:
-        self.requests += len(wanted)
-        return self.folder.read_ranges(wanted)
+        requests: list[ByteRange] = []
+        served_by = []
+        for name, start, stop in wanted:
+            last_name, last_start, last_stop = requests[-1] if requests else ("", 0, 0)
+            if name == last_name and last_start <= start <= last_stop + BRIDGED_BYTES:
+                requests[-1] = name, last_start, max(last_stop, stop)
+            else:
+                requests.append((name, start, stop))
+            served_by.append(len(requests) - 1)
+        self.requests += len(requests)
+        found = self.folder.read_ranges(requests)
+        return [
+            found[number][start - requests[number][1] : stop - requests[number][1]]
+            for number, (_, start, stop) in zip(served_by, wanted, strict=True)
+        ]
 
     def _checked(self, data: bytes, size: int, part: StoredPart, name: str) -> bytes:
         """The data without its trailing CRC-32C, which must match."""

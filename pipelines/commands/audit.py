@@ -11,6 +11,7 @@ from corpus import Corpus
 from corpus.audit import KINDS, QUERIES, Audit, comparison, findings, formats, report_html, summary, views
 from corpus.audit.text import printable
 from corpus.errors import UserError
+from corpus.sampling.default_run import BATCH_SIZE, STEPS
 from pipelines import outputs
 from pipelines.commands.options import positive
 from pipelines.commands.terminal import say
@@ -21,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ask = parser.add_mutually_exclusive_group()
     ask.add_argument("--query", choices=QUERIES, metavar="NAME", help=f"one of {', '.join(QUERIES)}")
     ask.add_argument(
-        "--sql", help="a query over series, datasets, tiers, mixture, rejections, duplicates and leaks"
+        "--sql",
+        help="a query over series, datasets, tiers, mixture, groups, rejections, duplicates and leaks",
     )
     ask.add_argument("--views", action="store_true", help="print SQL that creates the views in any DuckDB")
     parser.add_argument(
@@ -31,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--html", metavar="FILE", help="also write the report, as one offline page")
     parser.add_argument("--overwrite", action="store_true", help="replace the report if it exists")
     run = "of the run whose repeats are counted (default: %(default)s)"
-    parser.add_argument("--steps", type=positive, default=views.STEPS, metavar="N", help=run)
-    parser.add_argument("--batch-size", type=positive, default=views.BATCH_SIZE, metavar="B", help=run)
+    parser.add_argument("--steps", type=positive, default=STEPS, metavar="N", help=run)
+    parser.add_argument("--batch-size", type=positive, default=BATCH_SIZE, metavar="B", help=run)
     parser.add_argument("--strict", action="store_true", help="exit with status 3 if there are findings")
     parser.add_argument(
         "--allow",

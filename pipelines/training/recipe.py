@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from corpus.errors import UserError
+from corpus.sampling import default_run
 from corpus.sampling.mixture import MixtureSettings
 from kairos.config import KairosConfig
 from kairos.training.settings import OPERATIONAL, TrainSettings
@@ -14,8 +15,8 @@ Tables = dict[str, dict[str, Any]]
 
 NANO: Tables = {
     "train": {
-        "steps": 2400,
-        "batch_size": 256,
+        "steps": default_run.STEPS,
+        "batch_size": default_run.BATCH_SIZE,
         "optimizer": "muon",
         "learning_rate": 3e-3,
         "sharpness_power": 0.5,
@@ -43,6 +44,8 @@ class StreamSettings(BaseModel):
     )
     held_out: tuple[str, ...] = ()  # datasets for validation only; without any, every 32nd series
     windows_per_visit: int | None = Field(None, ge=1, le=64)
+    covariate_slots: int = Field(12, ge=1, le=256)  # the most members of its group that a window carries
+    related_chance: float = Field(0.02, ge=0, le=1)  # that it carries any, in a real group with none known
 
 
 class Recipe(BaseModel):

@@ -2,22 +2,27 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 
 import numpy as np
 
 from corpus import Corpus
 from corpus.errors import UserError
+from corpus.sampling.companions import Companions, choose_companions
 from corpus.sampling.mixture import STRATA
 from corpus.sampling.sampler import Sampler, Visits
-from corpus.sampling.windows import read_windows
+from corpus.sampling.windows import Framing, read_windows
 from pipelines.training.recipe import Recipe
 from synth.augment import AugmentSettings, distort, resampling
 
-SHAPES = 3  # the purpose tag of these random numbers; the sampler has 1 and 2
+SHAPES = 3  # the purpose tag of these random numbers; corpus.sampling has 1, 2 and 4
 VISITS_AT_ONCE = 128  # read concurrently, and held as float64
 VALIDATION_BATCH = 64
+# These change the history by amounts that they measure on the whole window, its future included, and they
+# would change a target without its causes. A window with covariates gets none of them.
+ONLY_ALONE = ("mixup", "amplitude_modulation", "censoring", "spikes")
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,9 @@ class Windows:
     values: np.ndarray  # float32 [slots, context + horizon], NaN where missing
     context: int
     strata: np.ndarray  # [slots]
+    covariate_slots: int = 0
+    # By row of `values`: float32 [members, context + horizon], and which of the members are categorical.
+    companions: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
     @property
     def history(self) -> np.ndarray:
@@ -40,6 +48,34 @@ class Windows:
     def sources(self) -> dict[str, int]:
         return dict(zip(STRATA, np.bincount(self.strata, minlength=len(STRATA)).tolist(), strict=True))
 
+    @property
+    def grouped(self) -> np.ndarray:
+        """The rows that have covariates, in rising order."""
+        return np.array(sorted(self.companions), np.int64)
+
+    @cached_property
+    def covariates(self) -> np.ndarray | None:
+        """float32 [grouped, covariate_slots, context + horizon], or None if no window has any.
+
+        NaN where missing, in unused slots, and in the future of every member that is not known.
+        """
+        if not self.companions:
+            return None
+        padded = np.full(
+            (len(self.companions), self.covariate_slots, self.values.shape[1]), np.nan, np.float32
+        )
+        for slots, (_, (members, _)) in zip(padded, sorted(self.companions.items()), strict=True):
+            slots[: len(members)] = members
+        return padded
+
+    @property
+    def categorical(self) -> np.ndarray:
+        """bool [grouped, covariate_slots]."""
+        padded = np.zeros((len(self.companions), self.covariate_slots), bool)
+        for slots, (_, (_, flags)) in zip(padded, sorted(self.companions.items()), strict=True):
+            slots[: len(flags)] = flags
+        return padded
+
 
 class Stream:
     def __init__(self, corpus: Corpus, recipe: Recipe, validation: bool = False) -> None:
@@ -48,8 +84,11 @@ class Stream:
         # Runs that differ in seed or batch size are validated on the same windows.
         size, seed = (VALIDATION_BATCH, 0) if validation else (recipe.train.batch_size, recipe.train.seed)
         per_visit = 16 if validation else recipe.stream.windows_per_visit
+        self.covariate_slots = recipe.stream.covariate_slots if recipe.model.covariates else 0
+        with_members = self.covariate_slots > 0
+        mixture = recipe.mixture if with_members else recipe.mixture.model_copy(update={"group_share": 0})
         self.sampler = Sampler(
-            corpus, size, seed, recipe.mixture, recipe.stream.held_out, validation, per_visit
+            corpus, size, seed, mixture, recipe.stream.held_out, validation, per_visit, with_members
         )
         self.steps_per_round = self.sampler.steps_per_round
 
@@ -64,7 +103,10 @@ class Stream:
         shapes = self.shapes[turns % len(self.shapes)]  # all shapes equally often, in random order
         steps = [
             Windows(
-                np.empty((len(slots), context + horizon), np.float32), context, np.empty(len(slots), np.int8)
+                np.empty((len(slots), context + horizon), np.float32),
+                context,
+                np.empty(len(slots), np.int8),
+                self.covariate_slots,
             )
             for context, horizon in shapes.tolist()
         ]
@@ -75,21 +117,37 @@ class Stream:
 
     def _fill(self, steps: list[Windows], visits: Visits, shapes: np.ndarray) -> None:
         before, after = np.moveaxis(shapes[visits.step], -1, 0)
+        companions = choose_companions(
+            self.sampler, visits, self.covariate_slots, self.recipe.stream.related_chance
+        )
+        grouped = np.zeros(visits.key.shape, bool)
+        grouped[companions.visit, companions.window] = True
         stride, pooled = resampling(visits.key, visits.stop - visits.start, self.augment)
-        windows = read_windows(self.corpus, visits, before, after, stride, pooled)
-        rows = np.arange(visits.key.size).reshape(visits.key.shape)
-        flat, boundary = windows.reshape(rows.size, -1), int(before.max())
+        stride = np.where(grouped, np.abs(stride), stride)  # a cause stays ahead of its effect
+        windows, members = read_windows(
+            self.corpus, visits, Framing(before, after, stride, pooled), companions
+        )
+        boundary = int(before.max())
         with np.errstate(over="ignore", invalid="ignore"):  # what overflows counts as missing
-            # A mixup partner comes from the same visit, which every split over workers keeps together.
-            distort(flat, visits.key.ravel(), np.roll(rows, 1, 1).ravel(), boundary, self.augment)
+            self._distort(windows, visits.key, grouped, boundary)
+            _add_companions(steps, visits, companions, members)
             for number in np.unique(visits.step).tolist():
                 visit, window = np.nonzero(visits.step == number)
                 step, first = steps[number], boundary - steps[number].context
                 values = windows[visit, window, first : first + step.values.shape[1]]
-                low = np.fmin.reduce(values[:, : step.context], 1, keepdims=True)
-                spread = np.fmax.reduce(values[:, : step.context], 1, keepdims=True) - low
-                step.values[visits.slot[visit]] = (values - low) / np.where(spread > 0, spread, 1)
+                step.values[visits.slot[visit]] = _scaled(values, values[:, : step.context])
                 step.strata[visits.slot[visit]] = visits.stratum[visit]
+
+    def _distort(self, windows: np.ndarray, keys: np.ndarray, grouped: np.ndarray, boundary: int) -> None:
+        """Augment [visits, windows, time] in place. Companions are left as they are."""
+        rows = np.arange(keys.size).reshape(keys.shape)
+        in_groups = windows[grouped]  # a copy
+        # A mixup partner comes from the same visit, which every split over workers keeps together.
+        partners = np.roll(rows, 1, 1).ravel()
+        distort(windows.reshape(keys.size, -1), keys.ravel(), partners, boundary, self.augment)
+        causal = self.augment.model_copy(update=dict.fromkeys(ONLY_ALONE, 0))
+        distort(in_groups, keys[grouped], np.arange(len(in_groups)), boundary, causal)
+        windows[grouped] = in_groups
 
     def from_step(self, step: int, slots: range) -> Iterator[Windows]:
         """Every step from this one on, read by a thread that stays a round ahead."""
@@ -100,6 +158,28 @@ class Stream:
                 ready, ahead = ahead.result(), pool.submit(self.round, number, slots)
                 yield from ready[skip:]
                 skip = 0
+
+
+def _scaled(values: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """Each row moved and scaled so that its part which the model is `shown` runs from 0 to 1."""
+    low = np.fmin.reduce(shown, 1, keepdims=True)
+    spread = np.fmax.reduce(shown, 1, keepdims=True) - low
+    return (values - low) / np.where(spread > 0, spread, 1)
+
+
+def _add_companions(
+    steps: list[Windows], visits: Visits, companions: Companions, members: list[np.ndarray]
+) -> None:
+    """Hand each window's members to its step: numbers scaled, categories as their codes."""
+    owner = np.ravel_multi_index((companions.visit, companions.window), visits.step.shape)
+    for first, size in zip(*np.unique(owner, return_index=True, return_counts=True)[1:], strict=True):
+        values, categorical = (
+            np.stack(members[first : first + size]),
+            companions.categorical[first : first + size],
+        )
+        values = np.where(categorical[:, None], values, _scaled(values, values)).astype(np.float32)
+        visit, window = companions.visit[first], companions.window[first]
+        steps[visits.step[visit, window]].companions[int(visits.slot[visit])] = values, categorical
 
 
 def open_unchanged(path: str, fingerprint: str) -> Corpus:

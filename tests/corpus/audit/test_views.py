@@ -62,7 +62,7 @@ def test_the_tiers_view_lists_empty_tiers_and_agrees_with_the_sampler(write, mix
 
 def test_every_named_query_has_rows_where_there_is_something_to_find(write, mixed):
     old = write(mixed, "old")
-    audit = Audit(write(mixed | {"c": [{"sentinel": -9999, "sentinel_count": 3}]}), old=old)
+    audit = Audit(write(mixed | {"c": [{"sentinel": -9999, "sentinel_count": 3, "group_id": "g"}]}), old=old)
     assert [name for name, query in QUERIES.items() if not audit.rows(query)] == []
 
 

@@ -181,10 +181,10 @@ def test_a_newer_format_is_neither_read_nor_overwritten(save, walks, out, writte
     recipe = {"datasets": [save("a", walks(0))]}
     build(out, recipe)
     manifest = json.loads((out / "manifest.json").read_text())
-    (out / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2, "novelty": 1}))
+    (out / "manifest.json").write_text(json.dumps(manifest | {"format_version": 3, "novelty": 1}))
     before = written(out)
     for action in (lambda: Corpus.open(out), lambda: build(out, recipe)):
-        with pytest.raises(UserError, match="has corpus format 2"):
+        with pytest.raises(UserError, match="has corpus format 3"):
             action()
     assert written(out) == before
 

@@ -6,9 +6,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from corpus import UserError
+from corpus.sampling.companions import choose_companions
 from corpus.sampling.mixture import MixtureSettings, mixture_of
 from corpus.sampling.sampler import Sampler
-from corpus.sampling.windows import read_windows
+from corpus.sampling.windows import Framing, read_windows
 from pipelines.building import build
 
 
@@ -91,11 +92,13 @@ def test_an_unknown_dataset_or_nothing_to_draw_is_refused(corpus):
 
 
 def test_windows_equal_a_point_by_point_reading_of_their_series(corpus):
-    visits, random = Sampler(corpus, 4, 0).visits(0, range(4))[:12], np.random.default_rng(0)
+    sampler = Sampler(corpus, 4, 0)
+    visits, random = sampler.visits(0, range(4))[:12], np.random.default_rng(0)
     before, after, stride, pooled = (
         random.choice(options, visits.step.shape) for options in ([5, 300], [2, 90], [1, 3, -1, -2], [0, 1])
     )
-    windows = read_windows(corpus, visits, before, after, stride, pooled)
+    companions = choose_companions(sampler, visits, 0, 0)
+    windows, _ = read_windows(corpus, visits, Framing(before, after, stride, pooled), companions)
     for at in np.ndindex(visits.step.shape):
         part, start, size = corpus.manifest.parts[visits.part[at[0]]], visits.start[at], abs(stride[at])
         series, expected = corpus.store.read([(part, start, visits.stop[at])])[0], np.full(390, np.nan)

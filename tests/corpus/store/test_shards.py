@@ -29,10 +29,12 @@ def test_ranges_across_chunks_and_shards_equal_slices_and_plain_zarr(tmp_path, m
         store.read([(part, 0, len(values) + 1)])
 
 
-def test_a_window_costs_one_request_once_its_shard_is_known(tmp_path):
-    store = Store(Folder(tmp_path))
-    part = write_part(store.folder, "label", "data", np.arange(5 * CHUNK, dtype=np.float32), 1)
-    store.read([(part, start, start + CHUNK) for start in (0, 100, 3 * CHUNK + 1)])
+def test_a_window_costs_one_request_once_its_shard_is_known_and_neighbours_share_it(tmp_path):
+    store, values = Store(Folder(tmp_path)), np.random.default_rng(0).random(100 * CHUNK, np.float32)
+    part = write_part(store.folder, "label", "data", values, 1)
+    starts = (0, 100, 3 * CHUNK + 1, 90 * CHUNK, 50 * CHUNK)
+    found = store.read([(part, start, start + CHUNK) for start in starts])
+    np.testing.assert_array_equal(found, [values[start : start + CHUNK] for start in starts])
     assert store.requests == 1 + 3
 
 

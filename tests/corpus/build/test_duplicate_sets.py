@@ -1,4 +1,4 @@
-"""Duplicate groups against SciPy's connected components."""
+"""Sets of duplicates against SciPy's connected components."""
 
 from contextlib import closing
 
@@ -11,17 +11,20 @@ from corpus.build.duplicates import KEY_COLUMNS, Duplicates
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_group_keeps_its_first_series_or_none_if_it_holds_a_leak(tmp_path, monkeypatch, seed):
+def test_a_set_of_copies_keeps_its_first_target_and_its_covariates_or_nothing_if_it_holds_a_leak(
+    tmp_path, monkeypatch, seed
+):
     monkeypatch.setattr("corpus.build.duplicates.BUFFERED_ROWS", 7)
     random, size = np.random.default_rng(seed), 40
     keys = random.integers(0, 350, (3 * size, len(KEY_COLUMNS))).astype(np.uint64)
     leaks = random.random(len(keys)) < 0.05
+    covariates = (random.random(len(keys)) < 0.3) & ~leaks
     _, groups = connected_components((keys[:, None] == keys[None]).any(axis=2))
     expected = {}
     for i, group in enumerate(groups):
         members = np.flatnonzero(groups == group)
-        head = next(iter(members[leaks[members]]), members[0])
-        if head != i:
+        head = [*members[leaks[members]], *members[~covariates[members]], i][0]
+        if head != i and (leaks[head] or not covariates[i]):
             expected[i] = ("leak", f"bench/{head}") if leaks[head] else ("duplicate", f"data/{head}")
 
     numbers = np.arange(len(keys))
@@ -29,7 +32,7 @@ def test_a_group_keeps_its_first_series_or_none_if_it_holds_a_leak(tmp_path, mon
         {"rank": numbers % size}
         | dict(zip(KEY_COLUMNS, keys.T, strict=True))
         | {"series_id": numbers.astype(str), "name": [f"data/{i}" for i in numbers]}
-        | {"leak": [f"bench/{i}" if leaks[i] else None for i in numbers]}
+        | {"leak": [f"bench/{i}" if leaks[i] else None for i in numbers], "covariate": covariates}
     )
     with closing(Duplicates(tmp_path)) as duplicates:
         for piece in random.permutation(3).tolist():

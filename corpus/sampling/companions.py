@@ -1,0 +1,86 @@
+"""Which other members of its group a training window carries.
+
+A window's own series is always a kept target. Its companions are the group's covariates and other targets.
+A leak, a series that cannot be scored and, in training, a held-out series is never a companion.
+A duplicate is: the same temperature may belong to every shop's group.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from corpus.sampling.mixture import SYNTHETIC
+from corpus.sampling.part_index import Members
+from corpus.sampling.sampler import Sampler, Visits
+
+COMPANIONS = 4  # the purpose tag of these random numbers; the sampler has 1 and 2, and the shapes 3
+
+
+@dataclass(frozen=True)
+class Companions:
+    """One entry per companion of a window, ordered by visit, then by window."""
+
+    visit: np.ndarray
+    window: np.ndarray
+    offset: np.ndarray  # of the companion's first value in the visit's part
+    known: np.ndarray
+    categorical: np.ndarray
+
+
+def choose_companions(sampler: Sampler, visits: Visits, slots: int, related_chance: float) -> Companions:
+    """Up to `slots` companions for each window, as a function of its visit's keys alone.
+
+    A window with companions is several times as dear to train on, and nearly every real table is a group.
+    So a real group without a known member gives them only with `related_chance`; others always do.
+    The windows that a visit takes from one series share their companions, so each is read once.
+    """
+    indexes = sampler.indexes_of(np.unique(visits.part).tolist())
+    entries = [np.empty((5, 0), np.int64)]
+    for visit, part in enumerate(visits.part.tolist()):
+        if (members := indexes[part].members) is None:
+            continue
+        random = np.random.default_rng([COMPANIONS, int(visits.key[visit, 0])])
+        any_group = random.random() < related_chance or visits.stratum[visit] == SYNTHETIC
+        if not (any_group or members.any_known):
+            continue
+        starts, chosen = visits.start[visit].tolist(), {}
+        for start in sorted(set(starts)):
+            rows = _others_in_group(members, start)
+            if sampler.by_series and not sampler.validation:
+                rows = rows[~members.held_out[rows]]
+            wanted = any_group or members.known[rows].any()
+            chosen[start] = _subset(members, rows, start, slots, random) if wanted else rows[:0]
+        rows = np.concatenate([chosen[start] for start in starts])
+        windows = np.repeat(np.arange(len(starts)), [len(chosen[start]) for start in starts])
+        about = members.offset[rows], members.known[rows], members.categorical[rows]
+        entries.append(np.stack([np.full(len(rows), visit), windows, *about]))
+    visit_numbers, window, offset, known, categorical = np.concatenate(entries, axis=1)
+    return Companions(visit_numbers, window, offset, known.astype(bool), categorical.astype(bool))
+
+
+def _others_in_group(members: Members, start: int) -> np.ndarray:
+    """Rows of `members` that share the group of the target at offset `start`, and cover all its stamps."""
+    own = np.searchsorted(members.offset, start)
+    if own == len(members.offset) or members.offset[own] != start:  # it belongs to no group
+        return np.empty(0, np.int64)
+    rows = np.arange(*np.searchsorted(members.group, [members.group[own], members.group[own] + 1]))
+    return rows[(rows != own) & (members.length[rows] >= members.length[own])]
+
+
+def _subset(
+    members: Members, rows: np.ndarray, start: int, slots: int, random: np.random.Generator
+) -> np.ndarray:
+    """At most `slots` of these rows, for the target at offset `start`.
+
+    Covariates come first: all, or a random subset. Related targets fill the other slots. They are a run
+    of the target's neighbours, so that one request serves even a table of thousands of columns.
+    """
+    covariates, related = rows[members.covariate[rows]], rows[~members.covariate[rows]]
+    if len(covariates) >= slots:
+        return np.sort(random.choice(covariates, slots, replace=False))
+    room = slots - len(covariates)
+    if len(related) > room:
+        place = np.searchsorted(members.offset[related], start)
+        first = np.clip(place - random.integers(room + 1), 0, len(related) - room)
+        related = related[first : first + room]
+    return np.concatenate([covariates, related])
