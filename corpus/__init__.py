@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
-from corpus.errors import UserError
+from corpus.errors import StoreUnreachable, UserError
 from corpus.series import Series
 
 if TYPE_CHECKING:
     from corpus.readers import read_series
     from corpus.store.corpus import Corpus
 
-__all__ = ["Corpus", "Series", "UserError", "read_series"]
+__all__ = ["Corpus", "Series", "StoreUnreachable", "UserError", "read_series"]
 
 
 def __getattr__(name: str) -> Any:

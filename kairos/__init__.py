@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from corpus.errors import UserError
+from corpus.errors import StoreUnreachable, UserError
 from kairos.config import QUANTILES, KairosConfig
 from kairos.covariates import Covariates
 
@@ -11,7 +11,15 @@ if TYPE_CHECKING:
     from kairos.forecasting.forecaster import Forecaster
     from kairos.model import KairosModel
 
-__all__ = ["QUANTILES", "Covariates", "Forecaster", "KairosConfig", "KairosModel", "UserError"]
+__all__ = [
+    "QUANTILES",
+    "Covariates",
+    "Forecaster",
+    "KairosConfig",
+    "KairosModel",
+    "StoreUnreachable",
+    "UserError",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,32 +3,37 @@
 import json
 import os
 import re
-import tempfile
 from typing import Any
 
 from corpus.errors import UserError
-from kairos import storage
+from corpus.files.folder import Folder
+from corpus.files.scratch import scratch_folder
+from corpus.files.stores import FIRST_CONTACT, refuse_secrets
 from kairos.config import KairosConfig
 from kairos.model import KairosModel
+from kairos.tensor_files import read_tensors, write_tensors
 
-FORMAT_VERSION = 1
+MODEL_FORMAT = 1
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 HUB = "hf://"
+RUN_RECORD = "run.json"  # marks a run's folder, whose model is in `model`
 
 
-def save_model(model: KairosModel, provenance: dict[str, Any], folder: str) -> None:
+def save_model(model: KairosModel, provenance: dict[str, Any], path: str) -> None:
     """The config goes last, so a folder that has one is whole."""
-    storage.write_tensors(f"{folder}/{WEIGHTS}", model.state_dict())
-    content = {"format_version": FORMAT_VERSION, "model": model.config.model_dump(), "provenance": provenance}
-    storage.write_json(f"{folder}/{CONFIG}", content)
+    folder = Folder(path)
+    write_tensors(folder, WEIGHTS, model.state_dict())
+    content = {"format_version": MODEL_FORMAT, "model": model.config.model_dump(), "provenance": provenance}
+    folder.write_json(CONFIG, content)
 
 
 def upload_model(model: KairosModel, provenance: dict[str, Any], repository: str) -> None:
     """One commit to a Hub repository, which is made private if it is new."""
     from huggingface_hub import HfApi
 
-    with tempfile.TemporaryDirectory() as folder:
-        save_model(model, provenance, folder)
+    refuse_secrets(HUB + repository)
+    with scratch_folder("upload") as folder:
+        save_model(model, provenance, str(folder))
         hub = HfApi()
         hub.create_repo(repository, private=True, exist_ok=True)
         hub.upload_folder(repo_id=repository, folder_path=folder)
@@ -36,35 +41,37 @@ def upload_model(model: KairosModel, provenance: dict[str, Any], repository: str
 
 def load_model(source: str) -> tuple[KairosModel, dict[str, Any]]:
     """The model and its provenance, from a run, a model folder or a Hub id."""
-    folder = _locate(source.rstrip("/"))
+    refuse_secrets(source)
+    folder = _find(source.rstrip("/"))
     try:
-        content = json.loads(storage.read_bytes(f"{folder}/{CONFIG}"))
+        content = json.loads(folder.read(CONFIG) or b"")
         version = content["format_version"]
-        if version != FORMAT_VERSION:
+        if version != MODEL_FORMAT:
             raise UserError(
-                f"{source} has model format {version}, and this release reads {FORMAT_VERSION}: "
+                f"{source} has model format {version}, and this release reads {MODEL_FORMAT}: "
                 "upgrade kairos-pretrain"
             )
         model = KairosModel(KairosConfig(**content["model"]))
-        model.load_state_dict(storage.read_tensors(f"{folder}/{WEIGHTS}"))
+        model.load_state_dict(read_tensors(folder, WEIGHTS))
         return model, content["provenance"]
     except UserError:
         raise
-    except FileNotFoundError as error:
-        raise UserError(f"{folder} is damaged: it has no {WEIGHTS}") from error
     except (ValueError, KeyError, TypeError, RuntimeError) as error:
         raise UserError(
-            f"{folder}/{CONFIG} is damaged, or does not describe a kairos-pretrain model with these weights"
+            f"{folder.path}/{CONFIG} is damaged, or "
+            "does not describe a kairos-pretrain model with these weights"
         ) from error
 
 
-def _locate(source: str) -> str:
+def _find(source: str) -> Folder:
     if source.startswith(HUB):
         return _download(source.removeprefix(HUB))
-    for folder in (source, f"{source}/model"):
-        if CONFIG in storage.names_in(folder):
-            return folder
-    if "run.json" in storage.names_in(source):
+    names = Folder(source, FIRST_CONTACT).names()
+    if CONFIG in names:
+        return Folder(source)
+    if "model" in names and (folder := Folder(f"{source}/model")).exists(CONFIG):
+        return folder
+    if RUN_RECORD in names:
         raise UserError(f"the run {source} has not finished: repeat its `kairos pretrain` command")
     # A mistyped path under an existing folder is not sent to the Hub.
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not os.path.exists(source.split("/")[0]):
@@ -72,16 +79,16 @@ def _locate(source: str) -> str:
     raise UserError(f"no model at {source}: give a finished run, a folder with {CONFIG}, or a Hub id")
 
 
-def _download(repository: str) -> str:
+def _download(repository: str) -> Folder:
     from huggingface_hub import snapshot_download
 
     try:
-        folder = snapshot_download(repository, allow_patterns=[CONFIG, WEIGHTS])
+        folder = Folder(snapshot_download(repository, allow_patterns=[CONFIG, WEIGHTS]))
     except Exception as error:  # the Hub client raises its HTTP library's errors too
         raise UserError(
             f"no model at {repository}: it is not a folder here, and the Hugging Face Hub "
             f"did not give it ({type(error).__name__})"
         ) from error
-    if CONFIG not in storage.names_in(folder):
+    if not folder.exists(CONFIG):
         raise UserError(f"the Hub repository {repository} has no {CONFIG}")
     return folder

@@ -8,10 +8,12 @@ from typing import Any
 
 from corpus import Corpus
 from corpus.build.existing import published
-from corpus.build.plan import Plan, plan_build, refuse_overlap
+from corpus.build.plan import Plan, plan_build
 from corpus.build.run import Built, MapTasks, check_output, run_build
 from corpus.build.settings import BuildSettings
-from corpus.files.folder import FIRST_CONTACT, Folder
+from corpus.files.folder import Folder
+from corpus.files.overlap import refuse_overlap
+from corpus.files.stores import FIRST_CONTACT
 from pipelines import cluster, synthetic
 from pipelines.commands.terminal import duration, progress, say
 from synth import SynthSettings
@@ -26,7 +28,8 @@ class Recipe(BuildSettings):
 def plan(out: str, recipe: dict[str, Any]) -> Plan:
     settings = Recipe.model_validate(recipe)
     folder = Folder(out, FIRST_CONTACT)
-    refuse_overlap(settings, folder)
+    for source in (*settings.datasets, *settings.exclude):
+        refuse_overlap(folder.path, source.location)
     published(folder)  # a wrong output is refused before the sources are read
     if not (settings.synthetic.series or settings.synthetic.group_count):
         return plan_build(settings)

@@ -43,9 +43,7 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
     except Exception as error:
         if os.environ.get("KAIROS_TRACEBACK"):
             raise
-        from corpus.files.folder import public
-
-        print(f"error: {public(cause(error))}", file=sys.stderr)
+        print(f"error: {cause(error)}", file=sys.stderr)
         return 1
 
 

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from corpus.files.folder import Folder
+
 FOLDER = Path("out/demo")
 HOLD_OUT_EVERY = 5
 SYNTHETIC = 4000
@@ -36,9 +38,8 @@ def write_data(folder: Path) -> None:
         files[folder / f"{name}.parquet"].append(row)
     for path, rows in files.items():
         if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            pq.write_table(pa.Table.from_pylist(rows), path.with_suffix(".partial"))
-            path.with_suffix(".partial").rename(path)
+            with Folder(folder).create(str(path.relative_to(folder))) as file:
+                pq.write_table(pa.Table.from_pylist(rows), file)
 
 
 def build_arguments(folder: Path = FOLDER) -> list[str]:

@@ -3,9 +3,9 @@
 import tomllib
 from typing import Any
 
-import fsspec
-
 from corpus.errors import UserError
+from corpus.files.stores import read_file
+from corpus.files.urls import public
 
 
 def read_recipe(path: str | None) -> dict[str, Any]:
@@ -13,7 +13,7 @@ def read_recipe(path: str | None) -> dict[str, Any]:
     if path is None:
         return {}
     try:
-        with fsspec.open(path, "rt", encoding="utf-8-sig") as file:
-            return tomllib.loads(file.read())
-    except (OSError, ValueError) as error:
-        raise UserError(f"cannot read the recipe {path}: {error}") from error
+        return tomllib.loads(read_file(path).decode("utf-8-sig"))
+    except (UserError, UnicodeError, tomllib.TOMLDecodeError) as error:
+        fault = str(error).removeprefix(f"{public(path)}: ")
+        raise UserError(f"cannot read the recipe {public(path)}: {fault}") from error

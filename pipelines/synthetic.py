@@ -17,8 +17,9 @@ import synth
 from corpus.build.ingest import Batch, Remarks
 from corpus.build.run import MapTasks
 from corpus.errors import UserError
-from corpus.files.folder import FIRST_CONTACT, Folder
+from corpus.files.folder import Folder
 from corpus.files.lock import exclusive, refuse_foreign
+from corpus.files.stores import FIRST_CONTACT
 from corpus.packed import Packed
 from corpus.store.manifest import Dataset, checksum
 

@@ -3,10 +3,9 @@
 import io
 import json
 import re
-import tempfile
-import uuid
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -15,8 +14,9 @@ import duckdb
 import numpy as np
 from fsspec import AbstractFileSystem
 
-from corpus.errors import UserError
+from corpus.errors import StoreUnreachable, UserError
 from corpus.files.folder import Folder
+from corpus.files.scratch import scratch_folder
 from corpus.sampling.default_run import BATCH_SIZE, STEPS
 from corpus.sampling.mixture import MixtureSettings, mixture_of
 from corpus.store.catalog import catalog_damage, catalog_name
@@ -253,15 +253,17 @@ def connect(
 ) -> duckdb.DuckDBPyConnection:
     """An in-memory database with the views, and with `old` also old_series, ... and changes."""
     corpora = {"": (folder, manifest)} | ({"old_": old} if old else {})
+    scratch = ExitStack()
     config: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "enable_external_file_cache": False,  # it would grow to the catalog's size
-        "temp_directory": f"{tempfile.gettempdir()}/kairos-audit-{uuid.uuid4().hex}",  # made only to spill
+        "temp_directory": str(scratch.enter_context(scratch_folder("audit")) / "spill"),
     }
     if not all(place.local for place, _ in corpora.values()):
         config["threads"] = REMOTE_THREADS
     connection = duckdb.connect(config=config)
+    weakref.finalize(connection, scratch.close)
     with plain_errors():
         roots = {prefix: register(connection, *corpus) for prefix, corpus in corpora.items()}
         connection.execute(f"""
@@ -288,4 +290,6 @@ def plain_errors() -> Iterator[None]:
             raise KeyboardInterrupt from error
         if message.startswith("Permission Error"):
             message += " (these queries only read the catalog: for other files, see `kairos audit --views`)"
+        if "StoreUnreachable: " in message:
+            raise StoreUnreachable(message.rpartition("StoreUnreachable: ")[2]) from error
         raise UserError(message.rpartition("UserError: ")[2]) from error

@@ -4,13 +4,13 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import fsspec
 import numpy as np
 import pyarrow as pa
 
 from corpus.build.settings import SourceSettings
 from corpus.errors import UserError
-from corpus.files.folder import public
+from corpus.files.stores import locate
+from corpus.files.urls import public
 from corpus.matching import LeakIndex
 from corpus.packed import Packed
 from corpus.readers import plan_source, read_piece
@@ -81,6 +81,6 @@ def _named_series(source: SourceSettings, records: list[Benchmark]) -> Iterator[
 
 
 def _sha256(url: str) -> str:
-    filesystem, path = fsspec.core.url_to_fs(url)
+    filesystem, path = locate(url)
     with filesystem.open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,14 +1,12 @@
 """What a build will do: its datasets, their pieces, and the benchmarks to match. Writes nothing."""
 
 import difflib
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-import fsspec
 import pyarrow as pa
 
 from corpus.build.benchmarks import Benchmarks, index_benchmarks
@@ -16,7 +14,8 @@ from corpus.build.groups import cut_between_groups
 from corpus.build.ingest import SKIP_HINT, Batch, Input, Remarks
 from corpus.build.settings import BuildSettings, DatasetSettings
 from corpus.errors import UserError
-from corpus.files.folder import Folder, public
+from corpus.files.stores import FIRST_CONTACT, locate, patiently
+from corpus.files.urls import public
 from corpus.packed import Packed
 from corpus.readers import Piece, plan_source, read_piece
 from corpus.series import Series
@@ -76,20 +75,6 @@ class Plan:
         return recipe
 
 
-def refuse_overlap(settings: BuildSettings, folder: Folder) -> None:
-    """A corpus inside one of its sources would be read as data by the next build."""
-    out = os.path.realpath(folder.root) if folder.local else folder.path
-    for source in (*settings.datasets, *settings.exclude):
-        place = source.location if "://" in source.location else os.path.realpath(source.location)
-        ours, theirs = out.split("/"), place.rstrip("/").split("/")
-        same = [a == b or fnmatchcase(a, b) for a, b in zip(ours, theirs, strict=False)]
-        deep = theirs.index("**") if "**" in theirs else None
-        if all(same[:deep]) and len(ours) >= len(theirs[:deep]):
-            raise UserError(
-                f"the output {folder.path} is inside the source {source.location}: put it elsewhere"
-            )
-
-
 def plan_build(settings: BuildSettings, generated: tuple[Dataset, Sequence[Input]] | None = None) -> Plan:
     sources = [one for entry in settings.datasets for one in _expand(entry)]
     _check_names(settings, [source.title for source in sources] + ([generated[0].name] if generated else []))
@@ -111,11 +96,11 @@ def _expand(entry: DatasetSettings) -> list[DatasetSettings]:
     """A collection's subfolders as datasets."""
     if not entry.collection:
         return [entry]
+    filesystem, root = locate(entry.source)
     try:
-        filesystem, root = fsspec.core.url_to_fs(entry.source)
-        found = filesystem.ls(root, detail=True)
-    except Exception as error:  # each client library has its own error types
-        raise UserError(public(f"{entry.source}: cannot be listed ({error})")) from error
+        found = patiently(lambda: filesystem.ls(root, detail=True), entry.source, FIRST_CONTACT)
+    except FileNotFoundError:
+        raise UserError(f"{public(entry.source)}: no such folder") from None
     folders = (e["name"] for e in found if e["type"] == "directory" or filesystem.isdir(e["name"]))
     names = sorted(folder.rstrip("/").rpartition("/")[2] for folder in folders)
     names = [name for name in names if not any(fnmatchcase(name, p) for p in (".*", *entry.without))]

@@ -1,12 +1,10 @@
 """A build from plan to manifest. The stages run through any `map_tasks`; the driver sees no values."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from corpus.build import existing
@@ -15,8 +13,10 @@ from corpus.build.finish import Unfinished, finish
 from corpus.build.ingest import Receipt, ingest, receipt_name
 from corpus.build.plan import Plan
 from corpus.errors import UserError
-from corpus.files.folder import FIRST_CONTACT, Folder
+from corpus.files.folder import Folder
 from corpus.files.lock import exclusive
+from corpus.files.scratch import scratch_folder
+from corpus.files.stores import FIRST_CONTACT
 from corpus.store.corpus import Corpus
 from corpus.store.manifest import MARKER, Dataset, Manifest, Part, write_manifest
 
@@ -48,8 +48,8 @@ def run_build(out: str, plan: Plan, map_tasks: MapTasks = map, drop: Collection[
     folder = Folder(out)
     with (
         exclusive(folder, MARKER) as confirm,
-        tempfile.TemporaryDirectory(prefix="kairos-build-") as scratch,
-        closing(Duplicates(Path(scratch))) as duplicates,
+        scratch_folder("build") as scratch,
+        closing(Duplicates(scratch)) as duplicates,
     ):
         old = check_output(out, plan, drop)  # again: another build may have ended in between
         results = {}

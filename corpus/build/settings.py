@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from corpus.files.folder import public
+from corpus.files.urls import public
 from corpus.readers import ReadOptions, dataset_name
 from corpus.sampling.mixture import MixtureSettings
 from corpus.tiers import TierSettings
@@ -14,9 +14,9 @@ from corpus.tiers import TierSettings
 class SourceSettings(BaseModel):
     """A file, folder, glob or URL, and how to read it. A plain string is a source with no options."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
-    source: str = Field(min_length=1)
+    source: str = Field(min_length=1, repr=False)  # it may be a signed URL
     name: str | None = Field(None, min_length=1)  # by default, that of the file or folder
     options: ReadOptions = ReadOptions()
 
@@ -51,7 +51,7 @@ class DatasetSettings(SourceSettings):
 
 
 class BuildSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     datasets: tuple[DatasetSettings, ...] = ()
     exclude: tuple[SourceSettings, ...] = ()

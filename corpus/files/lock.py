@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from corpus.errors import UserError
+from corpus.errors import StoreUnreachable, UserError
 from corpus.files.folder import Folder
 
 HEARTBEAT = 3.0  # seconds between renewals of a lease on object storage
@@ -19,8 +19,9 @@ Confirm = Callable[[], None]  # raises unless the lock is still held
 
 def refuse_foreign(folder: Folder, marker: str) -> None:
     """An output must be absent, empty, or marked by an earlier run."""
+    folder.check_creatable()
     names = [name for name in folder.names() if name != "lost+found"]
-    if folder.is_file():
+    if folder.kind() == "file":
         raise UserError(f"{folder.path} is a file: the output must be a new or empty folder")
     if names and marker not in names:
         raise UserError(
@@ -39,8 +40,12 @@ def _busy(folder: Folder) -> UserError:
 
 @contextmanager
 def _file_lock(folder: Folder, marker: str) -> Iterator[Confirm]:
-    Path(folder.root).mkdir(parents=True, exist_ok=True)
-    with Path(folder.root, marker).open("ab") as file:
+    try:
+        Path(folder.root).mkdir(parents=True, exist_ok=True)
+        file = Path(folder.root, marker).open("ab")  # noqa: SIM115
+    except OSError as error:
+        raise UserError(f"cannot write {folder.path}: {error.strerror}") from error
+    with file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -69,7 +74,7 @@ def _lease(folder: Folder, marker: str) -> Iterator[Confirm]:
             raise _busy(folder)
 
     def renew() -> None:
-        with suppress(UserError):  # the build meets the same outage, or the loss, by itself
+        with suppress(UserError, StoreUnreachable):  # the build meets the same outage, or the loss, by itself
             while not finished.wait(HEARTBEAT):
                 confirm()
                 folder.write(marker, b"%s %d" % (token, time.monotonic_ns()))
@@ -83,6 +88,6 @@ def _lease(folder: Folder, marker: str) -> Iterator[Confirm]:
         finished.set()
         renewer.join(HEARTBEAT)
         brief = Folder(folder.path, patience=0)  # a lease that cannot be released goes stale
-        with suppress(UserError):
+        with suppress(UserError, StoreUnreachable):
             if (brief.read(marker) or b"").startswith(token):
                 brief.write(marker, b"")

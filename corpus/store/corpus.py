@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpus.errors import UserError
-from corpus.files.folder import FIRST_CONTACT, Folder
+from corpus.files.folder import Folder
+from corpus.files.stores import FIRST_CONTACT
 from corpus.series import Series
 from corpus.store.catalog import read_catalog
 from corpus.store.manifest import MARKER, Manifest, Part, read_manifest

@@ -13,7 +13,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from corpus.errors import UserError
-from kairos import model_files, storage
+from corpus.files.folder import Folder
+from corpus.files.stores import FIRST_CONTACT
+from kairos import model_files, tensor_files
 from kairos.config import QUANTILES
 from kairos.covariates import Covariates
 from kairos.forecasting.rollout import Rollout, roll_out
@@ -60,14 +62,15 @@ class Forecaster:
         path = os.fspath(path)
         if path.startswith(model_files.HUB):
             model_files.upload_model(self.model, self.provenance, path.removeprefix(model_files.HUB))
-        elif not overwrite and {model_files.CONFIG, model_files.WEIGHTS} & {*storage.names_in(path)}:
+            return
+        present = Folder(path, FIRST_CONTACT).names()
+        if not overwrite and {model_files.CONFIG, model_files.WEIGHTS}.intersection(present):
             raise UserError(f"{path} already holds a model: pass overwrite=True to replace it")
-        else:
-            model_files.save_model(self.model, self.provenance, path)
+        model_files.save_model(self.model, self.provenance, path)
 
     @property
     def digest(self) -> str:
-        return storage.digest(self.model.state_dict())
+        return tensor_files.digest(self.model.state_dict())
 
     @torch.inference_mode()
     def predict(

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from corpus.errors import UserError
-from kairos import storage
+from corpus.files.folder import Folder
+from kairos.tensor_files import DamagedTensors, read_tensors, write_tensors
 
-FORMAT_VERSION = 1
-NAME = re.compile(r"step-(\d+)\.safetensors")
+CHECKPOINT_FORMAT = 1
+CHECKPOINT_NAME = re.compile(r"step-(\d+)\.safetensors")
 
 
 class Checkpoint(NamedTuple):
@@ -21,41 +22,37 @@ class Checkpoint(NamedTuple):
     rows: list[dict[str, Any]]  # the metrics so far
 
 
-def _path(run: str, step: int) -> str:
-    return f"{run}/checkpoints/step-{step:08d}.safetensors"
+def _name(step: int) -> str:
+    return f"checkpoints/step-{step:08d}.safetensors"
 
 
 def saved_steps(run: str) -> list[int]:
-    return [
-        int(match[1]) for name in storage.names_in(f"{run}/checkpoints") if (match := NAME.fullmatch(name))
-    ]
+    matches = map(CHECKPOINT_NAME.fullmatch, Folder(run).names("checkpoints"))
+    return [int(match[1]) for match in matches if match]
 
 
 def save_checkpoint(run: str, checkpoint: Checkpoint, keep: int) -> None:
     """Older ones go only once this one is whole."""
-    record = {"format_version": FORMAT_VERSION, "step": checkpoint.step, "rows": checkpoint.rows}
+    record = {"format_version": CHECKPOINT_FORMAT, "step": checkpoint.step, "rows": checkpoint.rows}
     text = torch.frombuffer(bytearray(json.dumps(record).encode()), dtype=torch.uint8)
-    storage.write_tensors(_path(run, checkpoint.step), {**checkpoint.tensors, "record": text})
+    write_tensors(Folder(run), _name(checkpoint.step), {**checkpoint.tensors, "record": text})
     for step in [step for step in saved_steps(run) if step <= checkpoint.step][:-keep]:
-        storage.remove(_path(run, step))
-    for name in storage.names_in(f"{run}/checkpoints"):
-        if name.endswith(".partial"):  # left by a writer that was killed
-            storage.remove(f"{run}/checkpoints/{name}")
+        Folder(run).remove(_name(step))
 
 
 def latest_checkpoint(run: str, say: Callable[[str], None]) -> Checkpoint | None:
     """The newest one that is whole."""
     for step in reversed(saved_steps(run)):
         try:
-            tensors = storage.read_tensors(_path(run, step))
-        except storage.Damaged as error:
+            tensors = read_tensors(Folder(run), _name(step))
+        except DamagedTensors as error:
             say(f"passing over a checkpoint: {error}")
             continue
         record = json.loads(tensors.pop("record").numpy().tobytes())
-        if record["format_version"] != FORMAT_VERSION:
+        if record["format_version"] != CHECKPOINT_FORMAT:
             raise UserError(
-                f"{_path(run, step)} has checkpoint format {record['format_version']}, "
-                f"and this release reads {FORMAT_VERSION}: upgrade kairos-pretrain"
+                f"{run}/{_name(step)} has checkpoint format {record['format_version']}, "
+                f"and this release reads {CHECKPOINT_FORMAT}: upgrade kairos-pretrain"
             )
         return Checkpoint(record["step"], tensors, record["rows"])
     return None

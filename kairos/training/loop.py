@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from corpus.errors import UserError
+from corpus.files.folder import Folder
 from kairos.model import KairosModel
 from kairos.model_files import save_model
 from kairos.training.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
@@ -39,6 +40,8 @@ def train(
         done, log.rows = checkpoint.step, checkpoint.rows
         report(f"continuing from step {done:,}")
     del checkpoint
+    for written_to in (run, f"{run}/best", f"{run}/model") if leader else ():
+        Folder(written_to).remove_drafts()
 
     def save_as(name: str) -> None:
         if leader:

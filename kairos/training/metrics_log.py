@@ -12,7 +12,8 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
-from kairos import storage
+from corpus.files.folder import Folder
+from corpus.files.stores import PATIENCE, read_file
 from kairos.config import KairosConfig
 from kairos.training.ranks import sum_over_ranks, world_size
 from kairos.training.step import StepResult
@@ -70,7 +71,7 @@ class MetricsLog:
     """Both files are written whole from the rows, so a continued run repeats no step in them."""
 
     def __init__(self, run: str, rows: list[Row]) -> None:
-        self.run, self.rows = run, rows
+        self.folder, self.rows = Folder(run), rows
         self._lines, self._events = bytearray(), bytearray(_record(Event(file_version="brain.Event:2")))
         self._encoded = 0
 
@@ -79,12 +80,12 @@ class MetricsLog:
             self._lines += json.dumps(row).encode() + b"\n"
             self._events += _record(_event(row))
         self._encoded = len(self.rows)
-        storage.write_bytes(f"{self.run}/{METRICS}", bytes(self._lines))
-        storage.write_in_place(f"{self.run}/tensorboard/events.out.tfevents.0.kairos", bytes(self._events))
+        self.folder.write(METRICS, bytes(self._lines))
+        self.folder.write_in_place("tensorboard/events.out.tfevents.0.kairos", bytes(self._events))
 
 
 def read_metrics(run: str) -> list[Row]:
-    return [json.loads(line) for line in storage.read_bytes(f"{run}/{METRICS}").splitlines()]
+    return [json.loads(line) for line in read_file(f"{run}/{METRICS}", PATIENCE).splitlines()]
 
 
 def _event(row: Row) -> Event:

@@ -4,7 +4,6 @@ import logging
 import os
 import secrets
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from corpus.errors import UserError
+from corpus.files.scratch import scratch_folder
 from pipelines.cluster.ray_private import log_folder, node_warnings_to_log
 
 # Ray reads these when it is imported. Together they keep a private instance on loopback.
@@ -47,10 +47,10 @@ def connect() -> Iterator[None]:
 
     warnings.filterwarnings("ignore", module=r"ray(\.|$)")
     _log_to(logging.NullHandler())
-    with tempfile.TemporaryDirectory() as home, node_warnings_to_log():
+    with scratch_folder("ray") as home, node_warnings_to_log():
         try:
             if is_private():
-                _start_private(Path(home))
+                _start_private(home)
             else:
                 _join()
             _log_to(logging.FileHandler(log_folder() / f"kairos-{os.getpid()}.log", delay=True))

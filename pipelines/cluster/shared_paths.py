@@ -9,6 +9,8 @@ from fsspec.core import split_protocol
 
 from corpus.errors import UserError
 
+PROBE = ".kairos-probe-"  # begins the name of a file that the other nodes are asked to find
+
 
 def lasting_output(path: str) -> str:
     """`path` as an absolute path or a URL, unless it would vanish with a job. Needs no Ray."""
@@ -44,9 +46,7 @@ def check_shared(path: str) -> None:
     with ExitStack() as stack:
         probe = str(existing)  # for a read-only input, being there is enough
         if os.access(existing, os.W_OK):
-            probe = stack.enter_context(
-                tempfile.NamedTemporaryFile(dir=existing, prefix=".kairos-probe-")
-            ).name
+            probe = stack.enter_context(tempfile.NamedTemporaryFile(dir=existing, prefix=PROBE)).name
         answers = [
             sees.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], False)).remote(
                 probe

@@ -1,11 +1,8 @@
 """`kairos audit`: the summary, queries, a comparison and the report."""
 
 import argparse
-import os
 import sys
 from contextlib import closing
-
-import fsspec
 
 from corpus import Corpus
 from corpus.audit import KINDS, QUERIES, Audit, comparison, findings, formats, report_html, summary, views
@@ -57,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         raise UserError("--views describes one corpus: leave out --compare")
     corpus, old = Corpus.open(args.corpus), Corpus.open(args.compare) if args.compare else None
     if args.html:
-        _check_report(args.html, args.overwrite, [corpus, old] if old else [corpus])
+        outputs.check_output(args.html, (".html", ".htm"), args.overwrite, [args.corpus, args.compare])
 
     audit = Audit(corpus, args.steps, args.batch_size, old)
     if args.views:
@@ -79,15 +76,6 @@ def write_report(audit: Audit, path: str, overwrite: bool = False) -> None:
     page = report_html(audit).encode()
     with outputs.create(path, overwrite) as file:
         file.write(page)
-
-
-def _check_report(path: str, overwrite: bool, corpora: list[Corpus]) -> None:
-    target = fsspec.url_to_fs(path)[1]
-    for corpus in corpora:
-        resolve = os.path.realpath if corpus.folder.local else str
-        if resolve(target).startswith(f"{resolve(corpus.folder.root)}/"):
-            raise UserError(f"{path} is inside {corpus.path}, which an audit never changes")
-    outputs.check_output(path, (".html", ".htm"), overwrite)
 
 
 def _print_rows(audit: Audit, query: str, style: str) -> None:

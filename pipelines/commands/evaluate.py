@@ -102,8 +102,9 @@ def check_options(args: argparse.Namespace, kind: str) -> None:
         raise UserError(f"options for reading a file go with --backtest, not {flag(kind)}")
     if kind == "backtest" and args.horizon is None:
         raise UserError("--backtest needs --horizon, the number of points to forecast at a time")
+    inputs = [args.backtest, args.published, args.gift_eval, *(args.tslib or ())]
     if args.out:
-        check_output(args.out, (".csv",), overwrite=True, source=args.backtest or args.published)
+        check_output(args.out, (".csv",), overwrite=True, source=inputs)
     if args.save_history:
         check_output(args.save_history, (".parquet",), overwrite=True, source=args.backtest)
 

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    check_output(args.out, (".png",), args.overwrite)
+    check_output(args.out, (".png",), args.overwrite, source=args.file)
     model = Model(args.model, ForecastSettings())
     if model.forecaster is None:
         raise UserError(f"{BASELINE} has no patches to explain: give a trained model")

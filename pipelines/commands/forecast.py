@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"the horizon can be at most {MAX_HORIZON:,}, not {args.horizon:,}")
     check_output(args.out, (".csv", ".parquet"), args.overwrite, source=args.file)
     if args.plot:
-        check_output(args.plot, (".png",), args.overwrite)
+        check_output(args.plot, (".png",), args.overwrite, source=args.file)
     model = Model(args.model, forecast_settings(args))
     if args.season and model.forecaster:
         raise UserError("--season goes with seasonal-naive: a trained model finds seasons by itself")

@@ -2,12 +2,16 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from corpus.errors import UserError
+from corpus.files.urls import public
 
 
 def say(text: str) -> None:
@@ -16,20 +20,31 @@ def say(text: str) -> None:
 
 
 def cause(error: BaseException) -> str:
-    """One line for the user, from the innermost error that Ray wrapped."""
+    """One line for the user, from the innermost error that Ray wrapped. A bug is shown as one."""
     while isinstance(inner := getattr(error, "cause", None), BaseException):
         error = inner
     if isinstance(error, ValidationError):
-        faults = []
-        for fault in error.errors():
-            where = ".".join(map(str, fault["loc"])).removesuffix(".[key]")
-            what = "unknown setting" if fault["type"] == "extra_forbidden" else fault["msg"]
-            faults.append(f"{where}: {what.removeprefix('Value error, ')}".removeprefix(": "))
-        return "; ".join(faults)
-    text = " ".join(str(error).split())
-    if isinstance(error, ValueError | OSError):
+        return public("; ".join(map(_setting_fault, error.errors())))
+    text = public(" ".join(str(error).split()))
+    if isinstance(error, OSError) and error.filename:
+        return public(f"{error.filename}: {error.strerror}")
+    if isinstance(error, UserError | OSError):  # a StoreUnreachable is an OSError
         return text
-    return f"{type(error).__name__}: {text} (set KAIROS_TRACEBACK=1 for the traceback)"
+    if isinstance(error, MemoryError):
+        return f"out of memory: {text}".removesuffix(": ")
+    from synth.errors import SynthError  # here, because synth loads numba
+
+    if isinstance(error, SynthError):
+        return text
+    return (
+        f"{type(error).__name__}: {text} (probably a bug in kairos: set KAIROS_TRACEBACK=1 for the traceback)"
+    )
+
+
+def _setting_fault(fault: Mapping[str, Any]) -> str:
+    where = ".".join(map(str, fault["loc"])).removesuffix(".[key]")
+    what = "unknown setting" if fault["type"] == "extra_forbidden" else fault["msg"]
+    return f"{where}: {what.removeprefix('Value error, ')}".removeprefix(": ")
 
 
 def duration(seconds: float) -> str:

@@ -10,8 +10,9 @@ import torch
 
 from corpus import Corpus
 from corpus.errors import UserError
-from corpus.files.folder import Folder, public
+from corpus.files.folder import Folder
 from corpus.files.lock import exclusive
+from corpus.files.urls import public
 from kairos.training.metrics_log import Row
 from pipelines import cluster
 from pipelines.commands.terminal import Bar, duration, progress, say

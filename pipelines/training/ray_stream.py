@@ -10,6 +10,7 @@ from itertools import islice
 import pyarrow as pa
 import ray.data
 
+from corpus.errors import StoreUnreachable, UserError
 from pipelines.cluster import quiet_datasets
 from pipelines.cluster.ray_private import execution_callback
 from pipelines.training.recipe import Recipe
@@ -41,12 +42,12 @@ class Reader:
         self.stream: Stream | None = None
 
     def __call__(self, block: pa.Table) -> pa.Table:
-        steps: list[Windows | ValueError] = []
+        steps: list[Windows | Exception] = []
         try:
             self.stream = self.stream or Stream(open_unchanged(*self.source), self.recipe)
             for number in block["item"].to_pylist():
                 steps += self.stream.round(number, self.slots)
-        except ValueError as error:  # damage is for the user to read, not for Ray to retry
+        except (UserError, StoreUnreachable) as error:  # for the user to read, not for Ray to retry
             steps.append(error)
         return pa.table({"step": pa.array([pickle.dumps(step, 5) for step in steps], pa.large_binary())})
 

@@ -1,40 +1,42 @@
 """A run's folder belongs to one corpus and one recipe, which run.json records."""
 
 import json
-import os
 from typing import Any
 
 from corpus.errors import UserError
-from kairos import KairosConfig, storage
+from corpus.files.folder import DRAFT, Folder
+from corpus.files.overlap import refuse_overlap
+from corpus.files.stores import FIRST_CONTACT
+from kairos import KairosConfig, tensor_files
 from kairos.model import KairosModel
-from kairos.model_files import load_model
+from kairos.model_files import HUB, RUN_RECORD, load_model
 from kairos.training.checkpoints import latest_checkpoint
 from kairos.training.settings import OPERATIONAL, TrainSettings
+from pipelines.cluster.shared_paths import PROBE
 from pipelines.commands.terminal import say
 from pipelines.training.recipe import Recipe, Tables, merged
 from pipelines.training.worker import Job
 
-FORMAT_VERSION = 1
-RECORD = "run.json"
+RUN_FORMAT = 1
 LOCK = "run.lock"
 CARD = "README.md"
 
 
 def _identity(job: Job) -> dict[str, Any]:
-    weights = storage.digest(job.initial_weights) if job.initial_weights else None
+    weights = tensor_files.digest(job.initial_weights) if job.initial_weights else None
     return {"corpus fingerprint": job.fingerprint, "--init": weights, **job.recipe.identity()}
 
 
 def _read_record(run: str) -> dict[str, Any]:
     try:
-        record: dict[str, Any] = json.loads(storage.read_bytes(f"{run}/{RECORD}"))
-        if (version := record["format_version"]) != FORMAT_VERSION:
-            raise UserError(f"{run} has run format {version}, and this release reads {FORMAT_VERSION}")
+        record: dict[str, Any] = json.loads(Folder(run).read(RUN_RECORD) or b"")
+        if (version := record["format_version"]) != RUN_FORMAT:
+            raise UserError(f"{run} has run format {version}, and this release reads {RUN_FORMAT}")
         whole = isinstance(record["identity"], dict) and isinstance(record["provenance"]["recipe"], dict)
     except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
         whole = False
     if not whole:
-        raise UserError(f"{run}/{RECORD} is damaged or not ours: choose another --out")
+        raise UserError(f"{run}/{RUN_RECORD} is damaged or not ours: choose another --out")
     return record
 
 
@@ -44,7 +46,7 @@ def earlier_recipe(run: str, asked: Tables) -> Recipe | None:
     Defaults change between releases, and a run must end on those that it began with. Early records do
     not say what was asked: there it is enough that nothing asked differs from the recipe.
     """
-    if RECORD not in storage.names_in(run):
+    if RUN_RECORD not in Folder(run, FIRST_CONTACT).names():
         return None
     record = _read_record(run)
     if "asked" in record and record["asked"] != _binding(asked):
@@ -67,16 +69,15 @@ def _binding(asked: Tables) -> Any:
 
 def check_run(job: Job) -> bool:
     """Refuse a folder that holds anything but this very run. True if the run has finished."""
-    if os.path.isfile(job.run):
+    folder = Folder(job.run)
+    folder.check_creatable()
+    if folder.kind() == "file":
         raise UserError(f"{job.run} is a file: --out must be a new folder or an earlier run")
-    names = [
-        name
-        for name in storage.names_in(job.run)
-        if not name.startswith((LOCK, f"{RECORD}.", ".kairos-probe"))
-    ]
+    names = [name for name in folder.names() if not (name.startswith((LOCK, PROBE)) or DRAFT.fullmatch(name))]
     if not names:
+        refuse_overlap(job.run, job.corpus)
         return False
-    if RECORD not in names:
+    if RUN_RECORD not in names:
         raise UserError(f"{job.run} is not empty and is not a run: choose another --out")
     record = _read_record(job.run)
     # Validated anew, so that a setting added since then has the value that means "as before".
@@ -96,7 +97,7 @@ def check_run(job: Job) -> bool:
         load_model(job.run)
     except UserError:  # continuing from the last checkpoint writes it again
         return False
-    return CARD in storage.names_in(f"{job.run}/model")
+    return CARD in folder.names("model")
 
 
 def _brief(value: object) -> object:
@@ -104,15 +105,15 @@ def _brief(value: object) -> object:
 
 
 def record_run(job: Job) -> None:
-    record = {"format_version": FORMAT_VERSION, "identity": _identity(job), "provenance": job.provenance}
+    record = {"format_version": RUN_FORMAT, "identity": _identity(job), "provenance": job.provenance}
     record["asked"] = _binding(job.asked)
-    storage.write_json(f"{job.run}/{RECORD}", record)
+    Folder(job.run).write_json(RUN_RECORD, record)
 
 
 def starting_point(source: str) -> tuple[KairosModel, dict[str, Any]]:
     """What --init names: any model, or the last checkpoint of a run that has not finished."""
-    names = [] if source.startswith("hf://") else storage.names_in(source)
-    if RECORD not in names or "model" in names or not (checkpoint := latest_checkpoint(source, say)):
+    names = [] if source.startswith(HUB) else Folder(source, FIRST_CONTACT).names()
+    if RUN_RECORD not in names or "model" in names or not (checkpoint := latest_checkpoint(source, say)):
         return load_model(source)
     provenance = _read_record(source)["provenance"]
     model = KairosModel(KairosConfig(**provenance["recipe"]["model"]))

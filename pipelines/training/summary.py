@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from kairos import storage
+from corpus.files.folder import Folder
 from kairos.training.metrics_log import Row, read_metrics
 from pipelines.commands.terminal import duration
 from pipelines.training.run_folder import CARD
@@ -27,8 +27,8 @@ PANELS = {
 def write_summary(job: Job) -> list[Row]:
     """Write the curves, then the model card, whose presence marks the run as finished. Return the metrics."""
     rows = read_metrics(job.run)
-    storage.write_bytes(f"{job.run}/curves.png", _curves(rows))
-    storage.write_bytes(f"{job.run}/model/{CARD}", _card(job.provenance, rows).encode())
+    Folder(job.run).write("curves.png", _curves(rows))
+    Folder(job.run).write(f"model/{CARD}", _card(job.provenance, rows).encode())
     return rows
 
 

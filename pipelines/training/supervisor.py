@@ -2,7 +2,6 @@
 
 import pickle
 import queue
-import tempfile
 import time
 import uuid
 from functools import partial
@@ -12,7 +11,8 @@ import ray
 import ray.train
 from ray.train.torch import TorchConfig, TorchTrainer
 
-from corpus.errors import UserError
+from corpus.errors import StoreUnreachable, UserError
+from corpus.files.scratch import scratch_folder
 from pipelines.commands.terminal import cause
 from pipelines.training.placement import WORKER_CPUS, Placement
 from pipelines.training.process_group import OneMachineConfig
@@ -39,10 +39,10 @@ class Supervisor:
     def fit(self, pickled_work: bytes, placement: Placement, private: bool) -> None:
         workers, fewest = placement.workers, placement.min_workers
         # The training loop writes its checkpoints to the run's folder. This one is for Ray Train's own files.
-        with tempfile.TemporaryDirectory() as bookkeeping:
+        with scratch_folder("train") as bookkeeping:
             trainer = TorchTrainer(
                 partial(_call, ray.put(pickled_work), ray.get_runtime_context().current_actor),
-                torch_config=OneMachineConfig(timeout_s=PEER_TIMEOUT, folder=bookkeeping)
+                torch_config=OneMachineConfig(timeout_s=PEER_TIMEOUT, folder=str(bookkeeping))
                 if private
                 else TorchConfig(timeout_s=PEER_TIMEOUT),
                 scaling_config=ray.train.ScalingConfig(
@@ -53,7 +53,7 @@ class Supervisor:
                 ),
                 run_config=ray.train.RunConfig(
                     name=f"kairos-{uuid.uuid4().hex[:8]}",
-                    storage_path=bookkeeping,
+                    storage_path=str(bookkeeping),
                     failure_config=ray.train.FailureConfig(max_failures=-1, controller_failure_limit=10),
                 ),
             )
@@ -79,8 +79,8 @@ def _call(pickled_work: Any, supervisor: Any) -> None:
         post("started", context.get_world_size())
     try:
         pickle.loads(ray.get(pickled_work))(partial(post, "report"))
-    except ValueError as error:  # bad data or settings, or a full disk: another try would end the same way
-        post("fatal", UserError(cause(error)))
+    except (UserError, StoreUnreachable) as error:  # another try would end the same way
+        post("fatal", error)
         raise
     except Exception as error:
         post("failed", cause(error))

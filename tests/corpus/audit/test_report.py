@@ -110,5 +110,5 @@ def test_the_report_replaces_no_file_unasked_and_stays_out_of_the_corpus(write, 
     assert kairos_audit(corpus, "--html", report, "--overwrite")[0] == 0
     assert corpus.fingerprint in report.read_text()
     (tmp_path / "link").symlink_to(corpus.path)
-    assert "never changes" in kairos_audit(corpus, "--html", tmp_path / "link" / "report.html")[2]
+    assert "is the input" in kairos_audit(corpus, "--html", tmp_path / "link" / "report.html")[2]
     assert not list(Path(corpus.path).rglob("*.html"))

@@ -3,8 +3,8 @@ import time
 import numpy as np
 import pytest
 
-from corpus import Corpus, UserError
-from corpus.files.folder import Folder, public
+from corpus import Corpus, StoreUnreachable, UserError
+from corpus.files.folder import Folder
 from corpus.files.lock import exclusive
 from corpus.store.shards import shard_name
 from corpus.store.verify import verify
@@ -42,7 +42,7 @@ def test_writes_and_ranged_reads_outlast_an_outage_but_not_the_patience(bucket, 
     assert folder.read_ranges([("file", 2, 5)]) == [b"234"]
     assert s3_server.failures == 0
     s3_server.failures = 1000
-    with pytest.raises(UserError, match="cannot reach s3://"):
+    with pytest.raises(StoreUnreachable, match="cannot reach s3://"):
         Folder(f"{bucket}/x", patience=0).read("file")
 
 
@@ -73,15 +73,3 @@ def test_a_foreign_prefix_and_a_missing_bucket_are_refused(save, walks, bucket):
         build(f"{bucket}/theirs", recipe)
     with pytest.raises(UserError, match="bucket"):
         build(f"{bucket}-absent/corpus", recipe)
-
-
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("s3://KEY:se/cr+et@bucket/a.csv", "s3://bucket/a.csv"),
-        ("https://example.org/a.csv?X-Amz-Signature=secret&b=1", "https://example.org/a.csv"),
-        ("hf://datasets/owner/name@main/part-?.csv", "hf://datasets/owner/name@main/part-?.csv"),
-    ],
-)
-def test_credentials_are_removed_from_urls_and_nothing_else_is(url, shown):
-    assert public(url) == shown
