@@ -17,7 +17,7 @@ import pandas as pd
 from benchmarks.validation import HELD_OUT, add_data_arguments, score_suite
 from kairos import KairosConfig
 from pipelines.commands.options import positive
-from pipelines.evaluation.gift_eval import TERMS
+from pipelines.evaluation.gift_eval import TERM_FACTORS
 from pipelines.evaluation.scoring import aggregate
 from pipelines.forecasting.models import ForecastSettings, Model
 
@@ -58,7 +58,7 @@ def main() -> None:
     table = {}
     for name in RUNS:
         model = Model(str(args.out / name), ForecastSettings())
-        results = score_suite(model, args.data, args.cache, TERMS, TIMES)
+        results = score_suite(model, args.data, args.cache, TERM_FACTORS, TIMES)
         rows = [json.loads(line) for line in (args.out / name / "metrics.jsonl").read_text().splitlines()]
         table[name] = {
             **aggregate(list(results.values())),

@@ -28,7 +28,7 @@ from corpus.store.catalog import read_catalog
 from pipelines import cluster
 from pipelines.training.pretrain import make_job
 from pipelines.training.stream import Stream
-from pipelines.training.worker import Job
+from pipelines.training.worker import TrainingJob
 from synth.augment import AugmentSettings
 
 WINDOW, BATCH, LATENCY_MS = 2176, 512, 20
@@ -77,12 +77,12 @@ def peers(corpus: Corpus) -> dict[str, float]:
         return {name: rate(partial(windows, *reader)) for name, reader in readers.items()}
 
 
-def ours(corpus: Corpus, job: Job, augment: AugmentSettings) -> float:
+def ours(corpus: Corpus, job: TrainingJob, augment: AugmentSettings) -> float:
     stream = Stream(corpus, job.recipe.model_copy(update={"augment": augment}))
     return rate(lambda: sum(BATCH * len(stream.round(number, range(BATCH))) for number in range(2)))
 
 
-def drain(job: Job, driver: int, results: Any) -> None:
+def drain(job: TrainingJob, driver: int, results: Any) -> None:
     """A Train worker that only takes its batches. CPU time is that of every Ray process."""
     from pipelines.training.ray_stream import ray_batches
 
@@ -102,7 +102,7 @@ def drain(job: Job, driver: int, results: Any) -> None:
     results.put((windows / seconds, windows / cpu, hashlib.sha256(first[-1].values).hexdigest()))
 
 
-def in_train_worker(job: Job) -> tuple[float, float, str]:
+def in_train_worker(job: TrainingJob) -> tuple[float, float, str]:
     from ray.train import RunConfig, ScalingConfig
     from ray.train.torch import TorchTrainer
     from ray.util.queue import Queue

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from pipelines.commands.options import positive
-from pipelines.evaluation.gift_eval import TERMS
+from pipelines.evaluation.gift_eval import TERM_FACTORS
 from pipelines.evaluation.reports import layout
 from pipelines.evaluation.scoring import Result, Window, aggregate, score, window_at
 from pipelines.forecasting.models import Model, add_model_arguments, forecast_settings
@@ -83,7 +83,7 @@ def score_suite(
         series, predict = read_dataset(data / name, cache), partial(model.predict, season=season)
         for term in terms:
             if term == "short" or season >= 24:
-                horizon = short * TERMS[term]
+                horizon = short * TERM_FACTORS[term]
                 windows = draw_windows(series, horizon, season, WINDOWS[term] * times)
                 results[name, term] = score(predict, windows, horizon, season)
     return results
@@ -98,7 +98,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_model_arguments(parser)
     add_data_arguments(parser)
-    parser.add_argument("--terms", nargs="+", choices=TERMS, default=list(TERMS))
+    parser.add_argument("--terms", nargs="+", choices=TERM_FACTORS, default=list(TERM_FACTORS))
     parser.add_argument(
         "--times", type=positive, default=1, help="this many times the windows, for less noise"
     )

@@ -13,7 +13,7 @@ from corpus.jit import kernel
 from corpus.packed import Packed
 
 WINDOW = 128
-SHORTEST = 4  # fewer points leave a single bin, whose entropy says nothing
+SHORTEST_SPECTRUM = 4  # fewer points leave a single bin, whose entropy says nothing
 BATCH = 512  # windows per FFT call: the buffers stay in cache, however long the series
 
 
@@ -23,7 +23,7 @@ def spectral_entropy(packed: Packed) -> np.ndarray:
     again = np.flatnonzero(np.isnan(entropy))
     if len(again):  # no usable window: try the observed points alone, with the gaps closed
         observed = Packed.of([packed[i][~np.isnan(packed[i])] for i in again.tolist()])
-        flat = np.where(np.diff(observed.offsets) >= SHORTEST, 0.0, np.nan)
+        flat = np.where(np.diff(observed.offsets) >= SHORTEST_SPECTRUM, 0.0, np.nan)
         closed = _mean_over_windows(observed)
         entropy[again] = np.where(np.isnan(closed), flat, closed)
     return entropy
@@ -31,7 +31,7 @@ def spectral_entropy(packed: Packed) -> np.ndarray:
 
 def window_entropies(values: np.ndarray) -> np.ndarray:
     """One entropy per whole window, or one for a shorter series; NaN where flat or over half missing."""
-    if len(values) < SHORTEST:
+    if len(values) < SHORTEST_SPECTRUM:
         return np.full(1, np.nan)
     width = min(len(values), WINDOW)
     return _entropies(Packed.of([values]).values, np.arange(len(values) // width) * width, width)
@@ -41,7 +41,7 @@ def _mean_over_windows(packed: Packed) -> np.ndarray:
     lengths = np.diff(packed.offsets)
     widths = np.minimum(lengths, WINDOW)
     means = np.full(len(packed), np.nan)
-    for width in np.unique(widths[widths >= SHORTEST]).tolist():
+    for width in np.unique(widths[widths >= SHORTEST_SPECTRUM]).tolist():
         members = np.flatnonzero(widths == width)
         counts = lengths[members] // width
         firsts = np.cumsum(counts) - counts

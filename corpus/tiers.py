@@ -7,8 +7,6 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-TIERS = (1, 2, 3, 4, 5)  # 1 is the most predictable
-
 
 class TierSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")

@@ -8,25 +8,26 @@ from typing import Any
 
 from corpus import Corpus
 from corpus.build.existing import published
-from corpus.build.plan import Plan, plan_build
-from corpus.build.run import Built, MapTasks, check_output, run_build
+from corpus.build.plan import BuildPlan, plan_build
+from corpus.build.run import Built, check_rebuild, run_build
 from corpus.build.settings import BuildSettings
 from corpus.files.folder import Folder
 from corpus.files.overlap import refuse_overlap
 from corpus.files.stores import FIRST_CONTACT
+from corpus.tasks import MapTasks
 from pipelines import cluster, synthetic
 from pipelines.commands.terminal import duration, progress, say
 from synth import SynthSettings
 
-DATASETS_SHOWN, NOTES_SHOWN = 12, 3
+LINES_SHOWN, NOTES_SHOWN = 12, 3
 
 
-class Recipe(BuildSettings):
+class BuildRecipe(BuildSettings):
     synthetic: SynthSettings = SynthSettings()
 
 
-def plan(out: str, recipe: dict[str, Any]) -> Plan:
-    settings = Recipe.model_validate(recipe)
+def plan(out: str, recipe: dict[str, Any]) -> BuildPlan:
+    settings = BuildRecipe.model_validate(recipe)
     folder = Folder(out, FIRST_CONTACT)
     for source in (*settings.datasets, *settings.exclude):
         refuse_overlap(folder.path, source.location)
@@ -47,7 +48,7 @@ def build_on_ray(out: str, recipe: dict[str, Any], workers: int | None, drop: Co
     """The commands' way: all that can be refused is refused before Ray starts, and the result is reported."""
     started = time.monotonic()
     planned = plan(out, recipe)
-    check_output(out, planned, drop)
+    check_rebuild(out, planned, drop)
     with cluster.connect():
         built = run_build(cluster.shared_output(out), planned, partial(ray_tasks, workers=workers), drop)
     report(built, time.monotonic() - started)
@@ -65,18 +66,18 @@ def report(built: Built, seconds: float) -> None:
     """What was inferred, then the counts."""
     manifest = built.corpus.manifest
     inferred = [dataset for dataset in manifest.datasets if dataset.inferred]
-    for dataset in inferred[:DATASETS_SHOWN]:
+    for dataset in inferred[:LINES_SHOWN]:
         more = len(dataset.inferred) - NOTES_SHOWN
         say(
             f"{dataset.name}: {' | '.join(dataset.inferred[:NOTES_SHOWN])}" + (f" | {more} more" * (more > 0))
         )
-    if len(inferred) > DATASETS_SHOWN:
-        say(f"... and {len(inferred) - DATASETS_SHOWN} more datasets: see `inferred` in manifest.json")
+    if len(inferred) > LINES_SHOWN:
+        say(f"... and {len(inferred) - LINES_SHOWN} more datasets: see `inferred` in manifest.json")
     skipped = [f"{file} of {d.name}: {cause}" for d in manifest.datasets for file, cause in d.skipped.items()]
-    for cause in skipped[:DATASETS_SHOWN]:
+    for cause in skipped[:LINES_SHOWN]:
         say(f"skipped {cause}")
-    if len(skipped) > DATASETS_SHOWN:
-        say(f"... and {len(skipped) - DATASETS_SHOWN} more: see `skipped` in manifest.json")
+    if len(skipped) > LINES_SHOWN:
+        say(f"... and {len(skipped) - LINES_SHOWN} more: see `skipped` in manifest.json")
 
     statuses = built.statuses
     others = "".join(

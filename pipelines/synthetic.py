@@ -14,14 +14,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import synth
-from corpus.build.ingest import Batch, Remarks
-from corpus.build.run import MapTasks
+from corpus.build.ingest import Remarks, SeriesBatch
 from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.files.lock import exclusive, refuse_foreign
 from corpus.files.stores import FIRST_CONTACT
 from corpus.packed import Packed
 from corpus.store.manifest import Dataset, checksum
+from corpus.tasks import MapTasks
 
 DATASET = "synthetic"
 BLOCK_POINTS = 8_000_000
@@ -29,7 +29,7 @@ BLOCK_SERIES = 65_536
 GROUP_SIZE = 4  # for sizing blocks: a group holds about as many points as this many series, or fewer
 GROUPS = "groups"  # their family in the catalog, and their table of ranges
 MOST_BLOCKS = 1_000_000
-MARKER = ".kairos-synth"
+EXPORT_MARKER = ".kairos-synth"
 SETTINGS_FILE = ".settings.json"  # hidden, so that Parquet readers pass over it
 START, FREQ = datetime(2000, 1, 1), "h"  # placeholders: GluonTS requires both
 FEATURE_COLUMNS = {  # GluonTS's names, by role and by whether a member is categorical
@@ -42,7 +42,7 @@ FEATURE_COLUMNS = {  # GluonTS's names, by role and by whether a member is categ
 
 
 @dataclass(frozen=True)
-class Block:
+class SyntheticBlock:
     """Series `first` to `first + count` of one family: one task, and one part or file."""
 
     settings: synth.SynthSettings
@@ -64,7 +64,7 @@ class Block:
             (synth.VERSION, self.label, self.count, settings.length_of(family), settings.seed, ranges)
         )
 
-    def batches(self, remarks: Remarks) -> Iterator[Batch]:
+    def batches(self, remarks: Remarks) -> Iterator[SeriesBatch]:
         draws = self.settings.draw(self.family, self.count, self.first)
         known = {
             "item_id": [f"{self.family}-{number}" for number in range(self.first, self.first + self.count)],
@@ -82,14 +82,14 @@ class Block:
         return {"item_id": known["item_id"], "target": target, "parameters": known["parameters"]}
 
 
-class GroupBlock(Block):
+class GroupBlock(SyntheticBlock):
     """Groups `first` to `first + count`. A group's parameters are recorded with its first member."""
 
     def _groups(self) -> dict[str, synth.Group]:
         groups = self.settings.draw_groups(self.count, self.first)
         return {f"group-{number}": group for number, group in enumerate(groups, self.first)}
 
-    def batches(self, remarks: Remarks) -> Iterator[Batch]:
+    def batches(self, remarks: Remarks) -> Iterator[SeriesBatch]:
         groups = self._groups()
         rows = [
             {
@@ -122,7 +122,7 @@ class GroupBlock(Block):
         return columns | {"parameters": pa.array([json.dumps(group.parameters) for group in groups.values()])}
 
 
-def blocks(settings: synth.SynthSettings) -> list[Block]:
+def blocks(settings: synth.SynthSettings) -> list[SyntheticBlock]:
     """The cuts depend on the lengths alone, so asking for more series keeps the full blocks."""
     counts = settings.counts()
     sizes = {
@@ -133,7 +133,7 @@ def blocks(settings: synth.SynthSettings) -> list[Block]:
     if sum(counts[family] // size for family, size in sizes.items()) > MOST_BLOCKS:
         raise UserError(f"so many synthetic series and groups need over {MOST_BLOCKS:,} parts: ask for fewer")
     return [
-        (GroupBlock if family == GROUPS else Block)(
+        (GroupBlock if family == GROUPS else SyntheticBlock)(
             settings, family, first, min(size, counts[family] - first)
         )
         for family, size in sizes.items()
@@ -150,7 +150,7 @@ def dataset(settings: synth.SynthSettings) -> Dataset:
 def check_export(out: str, settings: synth.SynthSettings) -> bytes:
     """Refuse a folder that holds anything but this same export. Returns its settings file."""
     folder = Folder(out, FIRST_CONTACT)
-    refuse_foreign(folder, MARKER)
+    refuse_foreign(folder, EXPORT_MARKER)
     unused: dict[str, Any] = {} if settings.group_count else {GROUPS: True, "ranges": {GROUPS}}
     used = settings.model_dump(mode="json", exclude=unused)
     record = {"format_version": 1, "generators": synth.VERSION, "synthetic": used}
@@ -164,7 +164,7 @@ def export(out: str, settings: synth.SynthSettings, map_tasks: MapTasks = map) -
     """Write one Parquet file per block, and return how many were there already."""
     check_export(out, settings)
     folder = Folder(out)
-    with exclusive(folder, MARKER):
+    with exclusive(folder, EXPORT_MARKER):
         folder.ensure(SETTINGS_FILE, check_export(out, settings))
         present = {found[1]: found[0] for found in map(_FILE.fullmatch, folder.names()) if found}
         tasks = [(block, present.get(block.label)) for block in blocks(settings)]
@@ -176,7 +176,7 @@ def export(out: str, settings: synth.SynthSettings, map_tasks: MapTasks = map) -
 _FILE = re.compile(r"(\w+-\d{12})-([0-9a-f]{16})\.parquet")  # the block's label, the file's checksum
 
 
-def _export_block(folder: Folder, task: tuple[Block, str | None]) -> bool:
+def _export_block(folder: Folder, task: tuple[SyntheticBlock, str | None]) -> bool:
     block, earlier = task
     if earlier:
         if earlier.endswith(f"{checksum(folder.read(earlier) or b'')}.parquet"):

@@ -7,7 +7,7 @@ from corpus.audit.text import aligned, listed, percent, printable
 from corpus.errors import UserError
 from corpus.store.manifest import Manifest
 
-CHANGES = ("added", "removed", "rejected", "restored", "changed", "retiered")
+CHANGE_KINDS = ("added", "removed", "rejected", "restored", "changed", "retiered")
 SHOWN = 20
 
 
@@ -30,12 +30,12 @@ def comparison(audit: Audit) -> str:
     names = [name for name in moved if counts[name] or moved[name] >= 0.001]
     names.sort(key=lambda name: (-counts[name].total(), -moved[name], name))
 
-    table = [["series", *CHANGES, "old draws", "new draws"]]
+    table = [["series", *CHANGE_KINDS, "old draws", "new draws"]]
     for name in names[:SHOWN]:
-        numbers = (f"{counts[name][change]:,}" for change in CHANGES)
+        numbers = (f"{counts[name][change]:,}" for change in CHANGE_KINDS)
         table.append([printable(name, 32), *numbers, percent(old.get(name)), percent(new.get(name))])
     table.append(
-        ["all datasets", *(f"{sum(c[kind] for c in counts.values()):,}" for kind in CHANGES), "", ""]
+        ["all datasets", *(f"{sum(c[kind] for c in counts.values()):,}" for kind in CHANGE_KINDS), "", ""]
     )
     lines += ["", *aligned(table)]
     if len(names) > SHOWN:

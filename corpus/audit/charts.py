@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-WIDTH, HEIGHT = 300, 100  # of a line chart's view box
+CHART_WIDTH, CHART_HEIGHT = 300, 100  # of a line chart's view box
 
 
 def paths(*lines: np.ndarray) -> list[str]:
@@ -15,8 +15,8 @@ def paths(*lines: np.ndarray) -> list[str]:
         return [""] * len(lines)
     low, high = stacked[seen].min(), stacked[seen].max()
     heights = (stacked - low) / (high - low) if high > low else np.full_like(stacked, 0.5)
-    xs = np.linspace(0, WIDTH, stacked.shape[1]).round().astype(int).tolist()
-    ys = (HEIGHT * (1 - np.where(seen, heights, 0))).round().astype(int).tolist()
+    xs = np.linspace(0, CHART_WIDTH, stacked.shape[1]).round().astype(int).tolist()
+    ys = (CHART_HEIGHT * (1 - np.where(seen, heights, 0))).round().astype(int).tolist()
     return [_path(xs, y, present) for y, present in zip(ys, seen.tolist(), strict=True)]
 
 

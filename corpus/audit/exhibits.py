@@ -11,8 +11,8 @@ from itertools import chain, islice, zip_longest
 import numpy as np
 import pyarrow.compute as pc
 
-from corpus.audit.charts import WIDTH, paths
-from corpus.audit.facts import Audit, Row
+from corpus.audit.charts import CHART_WIDTH, paths
+from corpus.audit.facts import Audit, QueryRow
 from corpus.store.catalog import read_catalog
 from corpus.store.manifest import TIERS, Part
 
@@ -62,7 +62,7 @@ class Exhibits:
             counts[row["status"]] += row["series"]
         return sorted(counts.items(), key=lambda item: (item[0] != "kept", -item[1], item[0]))
 
-    def tier_samples(self, tier: int) -> list[Row]:
+    def tier_samples(self, tier: int) -> list[QueryRow]:
         """Typical series of the datasets that the tier draws most."""
         datasets = self.audit.rows(f"""
             SELECT dataset FROM mixture WHERE origin = 'real' AND tier = {tier}
@@ -74,14 +74,14 @@ class Exhibits:
             found.append(self._samples(part, pc.field("tier") == tier, -(-SAMPLES // len(datasets))))
         return _in_turns(found, SAMPLES)
 
-    def family_samples(self) -> dict[str, list[Row]]:
+    def family_samples(self) -> dict[str, list[QueryRow]]:
         parts = sorted((row["family"], row["part"]) for row in self._profile if row["family"] and row["part"])
         return {
             family: self._samples(self.corpus.parts[part], pc.field("family") == family, SAMPLES)
             for family, part in dict(parts).items()
         }
 
-    def _samples(self, part: Part, condition: pc.Expression, count: int) -> list[Row]:
+    def _samples(self, part: Part, condition: pc.Expression, count: int) -> list[QueryRow]:
         """Kept series at even quantiles of predictability, each with the middle of its values drawn."""
         columns = ["series_id", "dataset", "item_id", "freq", "length", "predictability", "offset"]
         rows = read_catalog(self.corpus.folder, part, [*columns, "status", "tier", "family"])
@@ -92,13 +92,13 @@ class Exhibits:
             np.unique((2 * np.arange(count) + 1) * len(rows) // (2 * count))[::-1]
         ).to_pylist()
         for sample in samples:
-            size = min(sample["length"], 64 * WIDTH)
+            size = min(sample["length"], 64 * CHART_WIDTH)
             start = sample["offset"] + (sample["length"] - size) // 2
             values = _fullest(self.corpus.store.read([(part, start, start + size)])[0])
             sample |= {"path": paths(values)[0], "shown": len(values)}
         return samples
 
-    def leaks(self) -> list[Row]:
+    def leaks(self) -> list[QueryRow]:
         """Series that matched a benchmark themselves; past MOST_LEAKS, the datasets share the room."""
         parts = defaultdict[str, list[Part]](list)
         for part_id in sorted({row["part"] for row in self._profile if row["status"] == "leak"} - {None}):
@@ -111,11 +111,11 @@ class Exhibits:
                 np.array(leak.pop(name), np.float64) for name in ("leak_values", "leak_benchmark_values")
             )
             leak["corpus_path"], leak["benchmark_path"] = paths(
-                *(line[:: -(-len(line) // WIDTH)] for line in lines)
+                *(line[:: -(-len(line) // CHART_WIDTH)] for line in lines)
             )
         return sorted(found, key=lambda leak: (leak["dataset"], leak["item_id"]))
 
-    def _leaks_of(self, part: Part) -> Iterable[Row]:
+    def _leaks_of(self, part: Part) -> Iterable[QueryRow]:
         columns = ["dataset", "item_id", "matched", "leak_transform", "leak_values", "leak_benchmark_values"]
         rows = read_catalog(self.corpus.folder, part, columns).drop_null()[:MOST_LEAKS]
         rows = rows.take(np.arange(len(rows)))  # a copy, which lets go of the others
@@ -124,9 +124,11 @@ class Exhibits:
 
 def _fullest(values: np.ndarray) -> np.ndarray:
     """Of the stretches that fit a chart, the one nearest the middle among those with the fewest gaps."""
-    starts = sorted(range(0, max(len(values) - WIDTH, 0) + 1, WIDTH), key=lambda s: abs(2 * s - len(values)))
-    return min((values[start : start + WIDTH] for start in starts), key=lambda cut: np.isnan(cut).sum())
+    starts = sorted(
+        range(0, max(len(values) - CHART_WIDTH, 0) + 1, CHART_WIDTH), key=lambda s: abs(2 * s - len(values))
+    )
+    return min((values[start : start + CHART_WIDTH] for start in starts), key=lambda cut: np.isnan(cut).sum())
 
 
-def _in_turns(sources: Iterable[Iterable[Row]], most: int) -> list[Row]:
+def _in_turns(sources: Iterable[Iterable[QueryRow]], most: int) -> list[QueryRow]:
     return list(islice(filter(None, chain.from_iterable(zip_longest(*sources))), most))

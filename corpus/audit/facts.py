@@ -14,7 +14,7 @@ from corpus.errors import UserError
 from corpus.sampling.default_run import BATCH_SIZE, STEPS
 from corpus.store.corpus import Corpus
 
-Row = dict[str, Any]
+QueryRow = dict[str, Any]
 COUNTS = ("read", "kept", "duplicates", "leaks", "unscorable", "points", "covariates", "groups")
 
 
@@ -43,16 +43,16 @@ class Audit:
                 yield pa.RecordBatch.from_pylist([], reader.schema)
                 yield from reader
 
-    def rows(self, query: str) -> list[Row]:
+    def rows(self, query: str) -> list[QueryRow]:
         return [row for batch in self.batches(query) for row in batch.to_pylist()]
 
     @cached_property
-    def datasets(self) -> list[Row]:
+    def datasets(self) -> list[QueryRow]:
         """The most drawn first. This is the summary's one scan of the catalog."""
         return self.rows("FROM datasets ORDER BY draw_share DESC, dataset")
 
     @cached_property
-    def tiers(self) -> list[Row]:
+    def tiers(self) -> list[QueryRow]:
         """The five real tiers, then the synthetic series."""
         rows = self.rows("FROM tiers")
         return [row | {"name": f"tier {row['tier']}" if row["tier"] else "synthetic"} for row in rows]
@@ -62,7 +62,7 @@ class Audit:
         return {count: sum(row[count] for row in self.datasets) for count in COUNTS}
 
     @cached_property
-    def groups(self) -> list[Row]:
+    def groups(self) -> list[QueryRow]:
         """Each dataset's groups and their members by role; those with the most covariates first."""
         return self.rows(QUERIES["roles"]) if self.totals["groups"] else []
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from corpus.audit.facts import Audit, Row
+from corpus.audit.facts import Audit, QueryRow
 from corpus.audit.text import counted, listed, percent, printable, times
 
 DOMINANT_SHARE = 0.25  # of all draws
@@ -71,7 +71,10 @@ def _of_datasets(audit: Audit) -> Iterator[Finding]:
     dominant = max(DOMINANT_SHARE, DOMINANT_EXCESS * sum(shares) / max(len(shares), 1))
 
     def over(
-        rows: list[Row], measure: Callable[[Row], float], limit: float, detail: Callable[[Row], str]
+        rows: list[QueryRow],
+        measure: Callable[[QueryRow], float],
+        limit: float,
+        detail: Callable[[QueryRow], str],
     ) -> tuple[str, ...]:
         worst = sorted((row for row in rows if measure(row) > limit), key=measure, reverse=True)
         return tuple(f"{printable(row['dataset'], 60)} ({detail(row)})" for row in worst)
@@ -125,11 +128,11 @@ def _of_datasets(audit: Audit) -> Iterator[Finding]:
     yield Finding("licence", "no licence stated", unstated)
 
 
-def _rejected(row: Row) -> int:
+def _rejected(row: QueryRow) -> int:
     return row["read"] - row["kept"] - row["covariates"]
 
 
-def _sentinel(row: Row) -> str:
+def _sentinel(row: QueryRow) -> str:
     return f"{row['sentinel']:.10g} in {row['sentinel_series']:,} series"
 
 

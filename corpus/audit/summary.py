@@ -2,12 +2,12 @@
 
 import textwrap
 
-from corpus.audit.facts import Audit, Row
+from corpus.audit.facts import Audit, QueryRow
 from corpus.audit.findings import findings
 from corpus.audit.text import aligned, compact, counted, listed, percent, printable, times
 
 DATASETS_SHOWN = 8
-WIDTH = 100
+SCREEN_COLUMNS = 100
 
 
 def summary(audit: Audit) -> str:
@@ -42,7 +42,7 @@ def summary(audit: Audit) -> str:
     lines += ["", counted(len(found), "finding") if found else "no findings"]
     for finding in found:
         line = f"  {finding.kind:11}{finding.text()}"
-        lines += textwrap.wrap(line, WIDTH, subsequent_indent=" " * 13, break_on_hyphens=False)
+        lines += textwrap.wrap(line, SCREEN_COLUMNS, subsequent_indent=" " * 13, break_on_hyphens=False)
     return "\n".join(lines)
 
 
@@ -64,6 +64,6 @@ def _groups(audit: Audit) -> str:
     return f"{groups:,} with {counted(targets, 'kept target')}" + (f", {covariates}" if past + known else "")
 
 
-def _cells(name: str, series: int, row: Row) -> list[str]:
+def _cells(name: str, series: int, row: QueryRow) -> list[str]:
     shares = (percent(row["point_share"]), percent(row["draw_share"]))
     return [printable(name, 40), f"{series:,}", compact(row["points"]), *shares, times(row["repeats"])]

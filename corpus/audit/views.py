@@ -23,7 +23,7 @@ from corpus.store.catalog import catalog_damage, catalog_name
 from corpus.store.manifest import TIERS, Manifest, Part, checksum
 from corpus.store.shards import damaged
 
-WINDOW = 2048 + 128  # points of a training window, at most
+TRAINING_WINDOW = 2048 + 128  # points of a training window, at most
 REMOTE_THREADS = 32  # a thread mostly waits for its request
 
 # {p} is a prefix for the names, so that two corpora fit one connection.
@@ -98,7 +98,7 @@ FROM {p}series WHERE status = 'leak';
 """
 
 # A series is known by its dataset and item_id; namesakes are paired in order of start and length.
-CHANGES = """
+CHANGES_VIEW = """
 CREATE TEMP VIEW changes AS
 WITH old AS ({old}), new AS ({new})
 SELECT dataset, item_id,
@@ -175,7 +175,9 @@ def _unshared(root: str, manifest: Manifest, other: Manifest) -> str:
 def _cells(manifest: Manifest) -> list[tuple[Any, ...]]:
     """The sampler's cells, summed over the parts of each dataset and tier."""
     mix = mixture_of(manifest)
-    covered = mix.share * np.minimum(mix.points / mix.series, WINDOW)  # a window ends with its series
+    covered = mix.share * np.minimum(
+        mix.points / mix.series, TRAINING_WINDOW
+    )  # a window ends with its series
     keys, group = np.unique(mix.dataset * TIERS + mix.tier - 1, return_inverse=True)
     sums = (np.bincount(group, column).tolist() for column in (mix.series, mix.points, mix.share, covered))
     datasets = (manifest.datasets[key // TIERS] for key in keys)
@@ -274,7 +276,7 @@ def connect(
             connection.execute(script(root, corpora[prefix][1], steps, batch_size, prefix))
         if old:
             before, after = _unshared(roots["old_"], old[1], manifest), _unshared(roots[""], manifest, old[1])
-            connection.execute(CHANGES.format(old=before, new=after))
+            connection.execute(CHANGES_VIEW.format(old=before, new=after))
     return connection
 
 

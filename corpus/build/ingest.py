@@ -30,7 +30,7 @@ from corpus.store.shards import store_damage, write_part
 RECEIPT_VERSION = 1  # raise it when reading, scoring or matching changes, and old receipts are redone
 SKIP_HINT = "--skip-bad-files builds without it"
 
-Batch = tuple[Packed, pa.Table]  # series, and the catalog columns that only their source knows
+SeriesBatch = tuple[Packed, pa.Table]  # series, and the catalog columns that only their source knows
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Input(Protocol):
     def label(self) -> str: ...  # unique in its dataset, wherever that lies
     @property
     def real(self) -> bool: ...  # or generated
-    def batches(self, remarks: Remarks) -> Iterator[Batch]: ...
+    def batches(self, remarks: Remarks) -> Iterator[SeriesBatch]: ...
 
 
 class Receipt(Record):

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from corpus.build.benchmarks import Benchmarks, index_benchmarks
 from corpus.build.groups import cut_between_groups
-from corpus.build.ingest import SKIP_HINT, Batch, Input, Remarks
+from corpus.build.ingest import SKIP_HINT, Input, Remarks, SeriesBatch
 from corpus.build.settings import BuildSettings, DatasetSettings
 from corpus.errors import UserError
 from corpus.files.stores import FIRST_CONTACT, locate, patiently
@@ -39,13 +39,13 @@ class PieceInput:
     def label(self) -> str:
         return self.piece.label
 
-    def batches(self, remarks: Remarks) -> Iterator[Batch]:
+    def batches(self, remarks: Remarks) -> Iterator[SeriesBatch]:
         """One batch, unless the piece holds far more than was planned."""
         series = read_piece(self.piece, remarks.notes, remarks.bad_file)
         return map(batch_of, cut_between_groups(series, 2 * PIECE_POINTS, PART_SERIES, remarks.notes))
 
 
-def batch_of(series: list[Series]) -> Batch:
+def batch_of(series: list[Series]) -> SeriesBatch:
     known = {
         "item_id": pa.array([one.item_id for one in series], pa.string()),
         "freq": pa.array([one.freq for one in series], pa.string()),
@@ -59,7 +59,7 @@ def batch_of(series: list[Series]) -> Batch:
 
 
 @dataclass(frozen=True)
-class Plan:
+class BuildPlan:
     settings: BuildSettings
     datasets: tuple[Dataset, ...]  # by name
     inputs: tuple[Input, ...]  # of two copies, the one in the earlier input is kept
@@ -75,7 +75,9 @@ class Plan:
         return recipe
 
 
-def plan_build(settings: BuildSettings, generated: tuple[Dataset, Sequence[Input]] | None = None) -> Plan:
+def plan_build(
+    settings: BuildSettings, generated: tuple[Dataset, Sequence[Input]] | None = None
+) -> BuildPlan:
     sources = [one for entry in settings.datasets for one in _expand(entry)]
     _check_names(settings, [source.title for source in sources] + ([generated[0].name] if generated else []))
     planned = [_plan_dataset(source, settings.skip_bad_files) for source in sources]
@@ -89,7 +91,7 @@ def plan_build(settings: BuildSettings, generated: tuple[Dataset, Sequence[Input
     # A dataset that is never drawn must not hold the kept copy of another's series.
     planned.sort(key=lambda pair: settings.weights.get(pair[0].name) == 0)
     inputs = tuple(one for _, some in planned for one in some)
-    return Plan(settings, datasets, inputs, index_benchmarks(settings.exclude))
+    return BuildPlan(settings, datasets, inputs, index_benchmarks(settings.exclude))
 
 
 def _expand(entry: DatasetSettings) -> list[DatasetSettings]:

@@ -1,17 +1,16 @@
 """A build from plan to manifest. The stages run through any `map_tasks`; the driver sees no values."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from corpus.build import existing
 from corpus.build.duplicates import Duplicates
 from corpus.build.finish import Unfinished, finish
 from corpus.build.ingest import Receipt, ingest, receipt_name
-from corpus.build.plan import Plan
+from corpus.build.plan import BuildPlan
 from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.files.lock import exclusive
@@ -19,8 +18,7 @@ from corpus.files.scratch import scratch_folder
 from corpus.files.stores import FIRST_CONTACT
 from corpus.store.corpus import Corpus
 from corpus.store.manifest import MARKER, Dataset, Manifest, Part, write_manifest
-
-MapTasks = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # results in any order
+from corpus.tasks import MapTasks
 
 RECEIPTS_PER_TASK = 16
 VERDICTS_PER_WAVE = 1_000_000
@@ -34,7 +32,7 @@ class Built:
     reused: int  # parts that an earlier run had finished
 
 
-def check_output(out: str, plan: Plan, drop: Collection[str] = ()) -> Manifest | None:
+def check_rebuild(out: str, plan: BuildPlan, drop: Collection[str] = ()) -> Manifest | None:
     """Refuse an output that the plan must not touch, and return the corpus that is there, if any."""
     folder = Folder(out, FIRST_CONTACT)
     old = existing.published(folder)
@@ -42,16 +40,16 @@ def check_output(out: str, plan: Plan, drop: Collection[str] = ()) -> Manifest |
     return old
 
 
-def run_build(out: str, plan: Plan, map_tasks: MapTasks = map, drop: Collection[str] = ()) -> Built:
+def run_build(out: str, plan: BuildPlan, map_tasks: MapTasks = map, drop: Collection[str] = ()) -> Built:
     """Make `out` the corpus that the plan describes. Until the manifest is replaced, the old one stands."""
-    check_output(out, plan, drop)
+    check_rebuild(out, plan, drop)
     folder = Folder(out)
     with (
         exclusive(folder, MARKER) as confirm,
         scratch_folder("build") as scratch,
         closing(Duplicates(scratch)) as duplicates,
     ):
-        old = check_output(out, plan, drop)  # again: another build may have ended in between
+        old = check_rebuild(out, plan, drop)  # again: another build may have ended in between
         results = {}
         task = partial(ingest, folder, plan.benchmarks, plan.settings.skip_bad_files)
         for result in map_tasks(task, list(enumerate(plan.inputs))):
@@ -91,7 +89,7 @@ def run_build(out: str, plan: Plan, map_tasks: MapTasks = map, drop: Collection[
     return Built(Corpus(folder, manifest), statuses, reused)
 
 
-def _annotated(plan: Plan, receipts: Sequence[Receipt]) -> tuple[Dataset, ...]:
+def _annotated(plan: BuildPlan, receipts: Sequence[Receipt]) -> tuple[Dataset, ...]:
     """The datasets, with what their tasks inferred and skipped."""
     notes = {dataset.name: dict.fromkeys(dataset.inferred) for dataset in plan.datasets}
     skipped = {dataset.name: dict(dataset.skipped) for dataset in plan.datasets}

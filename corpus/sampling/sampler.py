@@ -23,7 +23,7 @@ from corpus.sampling.part_index import HOLD_OUT_EVERY, PartIndex, read_index
 from corpus.store.corpus import Corpus
 from corpus.store.manifest import SERIES_CAP
 
-BLOCK = 32_768  # points
+VISIT_POINTS = 32_768  # of the block that a visit picks
 CACHED_PARTS = 512
 CACHED_SERIES = 4_000_000
 WINDOWS_PER_ROUND = 8192
@@ -137,8 +137,8 @@ class Sampler:
         first = offset + np.clip(length // 4, 1, 128)  # leave some history
         positions = np.column_stack([first, offset + length]).ravel()
 
-        block = np.interp(uniform[:, :1] * ends[-1], line, positions) // BLOCK * BLOCK
-        low, high = (np.interp(edge, positions, line) for edge in (block, block + BLOCK))
+        block = np.interp(uniform[:, :1] * ends[-1], line, positions) // VISIT_POINTS * VISIT_POINTS
+        low, high = (np.interp(edge, positions, line) for edge in (block, block + VISIT_POINTS))
         at = low + uniform[:, 1:] * (high - low)
         series = np.searchsorted(ends[:-1], at, side="right")
         stop = (offset + length)[series]

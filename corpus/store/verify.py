@@ -12,8 +12,7 @@ from corpus.store.catalog import catalog_damage, catalog_name, from_parquet, kep
 from corpus.store.corpus import Corpus
 from corpus.store.manifest import Part
 from corpus.store.shards import store_damage
-
-MapTasks = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
+from corpus.tasks import MapTasks
 
 
 def part_damage(folder: Folder, part: Part) -> tuple[Part, str | None]:
@@ -43,4 +42,4 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any], workers: in
 
 def verify(corpus: Corpus, map_tasks: MapTasks = in_threads) -> Iterator[tuple[Part, str | None]]:
     """Every part with its damage, or with None where it is sound."""
-    return map_tasks(partial(part_damage, corpus.folder), corpus.manifest.parts)
+    return iter(map_tasks(partial(part_damage, corpus.folder), corpus.manifest.parts))

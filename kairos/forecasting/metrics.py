@@ -6,10 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from corpus.errors import UserError
-from kairos.config import QUANTILES
+from kairos.config import MEDIAN, QUANTILES
 
 LEVELS = np.array(QUANTILES)
-MEDIAN = QUANTILES.index(0.5)
 MSIS_ALPHA = 0.05
 
 

@@ -6,12 +6,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from kairos.config import QUANTILES
+from kairos.config import MEDIAN, QUANTILES
 
 Rollout = Literal["paths", "median"]
 Round = Callable[[Tensor, int], Tensor]  # history [batch, time], steps -> sorted [batch, 9, steps]
 
-MEDIAN = QUANTILES.index(0.5)
 PATHS = [QUANTILES.index(level) for level in (0.2, 0.5, 0.8)]
 
 

@@ -19,7 +19,7 @@ from kairos.training.ranks import sum_over_ranks, world_size
 from kairos.training.step import StepResult
 
 Row = dict[str, Any]
-METRICS = "metrics.jsonl"
+METRICS_FILE = "metrics.jsonl"
 
 
 class Meter:
@@ -80,12 +80,12 @@ class MetricsLog:
             self._lines += json.dumps(row).encode() + b"\n"
             self._events += _record(_event(row))
         self._encoded = len(self.rows)
-        self.folder.write(METRICS, bytes(self._lines))
+        self.folder.write(METRICS_FILE, bytes(self._lines))
         self.folder.write_in_place("tensorboard/events.out.tfevents.0.kairos", bytes(self._events))
 
 
 def read_metrics(run: str) -> list[Row]:
-    return [json.loads(line) for line in read_file(f"{run}/{METRICS}", PATIENCE).splitlines()]
+    return [json.loads(line) for line in read_file(f"{run}/{METRICS_FILE}", PATIENCE).splitlines()]
 
 
 def _event(row: Row) -> Event:

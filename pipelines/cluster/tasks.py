@@ -7,15 +7,15 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+Argument = TypeVar("Argument")
+Returned = TypeVar("Returned")
 
 TASKS_PER_DATASET = 1000  # Ray Data's planning time grows faster than the number of blocks
 
 
 def map_tasks(
-    function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
-) -> Iterator[Result]:
+    function: Callable[[Argument], Returned], items: Iterable[Argument], workers: int | None = None
+) -> Iterator[Returned]:
     """`function` of each item as a Ray Data job, in order of completion. The function is shipped once."""
     import ray
     from ray import cloudpickle

@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         print(comparison(audit) if old else summary(audit), flush=True)
     if args.html:
-        write_report(audit, args.html, args.overwrite)
+        write_html(audit, args.html, args.overwrite)
         say(f"report  {args.html}")
     if args.strict and (failing := [f.kind for f in findings(audit) if f.kind not in args.allow]):
         say(f"error: the audit has findings: {', '.join(failing)} (--allow KIND lets one pass)")
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def write_report(audit: Audit, path: str, overwrite: bool = False) -> None:
+def write_html(audit: Audit, path: str, overwrite: bool = False) -> None:
     page = report_html(audit).encode()
     with outputs.create(path, overwrite) as file:
         file.write(page)

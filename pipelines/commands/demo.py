@@ -5,20 +5,22 @@ import shlex
 from pathlib import Path
 
 from corpus import read_series
+from corpus.sampling.default_run import BATCH_SIZE
 from kairos import Forecaster
 from pipelines import cluster, demo
 from pipelines.cli import run_command
 from pipelines.commands.options import positive
 from pipelines.commands.terminal import say
 from pipelines.evaluation.scoring import Result, aggregate, score_last_points
-from pipelines.training.recipe import NANO
 
-STEPS, BATCH_SIZE = 700, NANO["train"]["batch_size"]
+DEMO_STEPS = 700
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, default=demo.FOLDER, help=f"default {demo.FOLDER}")
-    parser.add_argument("--steps", type=positive, default=STEPS, help=f"of training (default {STEPS})")
+    parser.add_argument(
+        "--steps", type=positive, default=DEMO_STEPS, help=f"of training (default {DEMO_STEPS})"
+    )
 
 
 def _command(name: str, *arguments: object) -> None:
@@ -40,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
 
     forecaster, results = Forecaster.load(out / "run"), list[Result]()
     print(f"\n{'Held-out series':18}{'MASE':>8}{'naive':>8}{'CRPS':>8}{'naive':>8}")
-    for kind, (_, season, horizon) in demo.KINDS.items():
+    for kind, (_, season, horizon) in demo.FREQUENCIES.items():
         series = [one.values for one in read_series(held_out / f"{kind}.parquet")]
         results.append(result := score_last_points(forecaster.predict, series, horizon, season))
         figures = "".join(f"{metrics[name]:8.3f}" for name in ("MASE", "CRPS") for metrics in result)

@@ -5,7 +5,8 @@ from contextlib import ExitStack
 from functools import partial
 
 from corpus import Corpus
-from corpus.store.verify import MapTasks, in_threads, verify
+from corpus.store.verify import in_threads, verify
+from corpus.tasks import MapTasks
 from pipelines import cluster
 from pipelines.commands.options import positive
 from pipelines.commands.terminal import progress

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from corpus.errors import UserError
 
 
-class Dataset(NamedTuple):
+class GiftDataset(NamedTuple):
     domain: str
     variates: int
     frequencies: str  # a star marks a frequency that also has medium and long tasks
@@ -20,34 +20,34 @@ class Dataset(NamedTuple):
 
 
 DATASETS = {
-    "bitbrains_fast_storage": Dataset("Web/CloudOps", 2, "5T* H"),
-    "bitbrains_rnd": Dataset("Web/CloudOps", 2, "5T* H"),
-    "bizitobs_application": Dataset("Web/CloudOps", 2, "10S*"),
-    "bizitobs_l2c": Dataset("Web/CloudOps", 7, "5T* H*"),
-    "bizitobs_service": Dataset("Web/CloudOps", 2, "10S*"),
-    "car_parts": Dataset("Sales", 1, "M", "car_parts_with_missing"),
-    "covid_deaths": Dataset("Healthcare", 1, "D"),
-    "electricity": Dataset("Energy", 1, "15T* H* D W"),
-    "ett1": Dataset("Energy", 7, "15T* H* D W"),
-    "ett2": Dataset("Energy", 7, "15T* H* D W"),
-    "hierarchical_sales": Dataset("Sales", 1, "D W"),
-    "hospital": Dataset("Healthcare", 1, "M"),
-    "jena_weather": Dataset("Nature", 21, "10T* H* D"),
-    "kdd_cup_2018": Dataset("Nature", 1, "H* D", "kdd_cup_2018_with_missing"),
-    "loop_seattle": Dataset("Transport", 1, "5T* H* D", "LOOP_SEATTLE"),
-    "m4_daily": Dataset("Econ/Fin", 1, "D"),
-    "m4_hourly": Dataset("Econ/Fin", 1, "H"),
-    "m4_monthly": Dataset("Econ/Fin", 1, "M"),
-    "m4_quarterly": Dataset("Econ/Fin", 1, "Q"),
-    "m4_weekly": Dataset("Econ/Fin", 1, "W"),
-    "m4_yearly": Dataset("Econ/Fin", 1, "A"),
-    "m_dense": Dataset("Transport", 1, "H* D", "M_DENSE"),
-    "restaurant": Dataset("Sales", 1, "D"),
-    "saugeen": Dataset("Nature", 1, "D W M", "saugeenday"),
-    "solar": Dataset("Energy", 1, "10T* H* D W"),
-    "sz_taxi": Dataset("Transport", 1, "15T* H", "SZ_TAXI"),
-    "temperature_rain": Dataset("Nature", 1, "D", "temperature_rain_with_missing"),
-    "us_births": Dataset("Healthcare", 1, "D W M"),
+    "bitbrains_fast_storage": GiftDataset("Web/CloudOps", 2, "5T* H"),
+    "bitbrains_rnd": GiftDataset("Web/CloudOps", 2, "5T* H"),
+    "bizitobs_application": GiftDataset("Web/CloudOps", 2, "10S*"),
+    "bizitobs_l2c": GiftDataset("Web/CloudOps", 7, "5T* H*"),
+    "bizitobs_service": GiftDataset("Web/CloudOps", 2, "10S*"),
+    "car_parts": GiftDataset("Sales", 1, "M", "car_parts_with_missing"),
+    "covid_deaths": GiftDataset("Healthcare", 1, "D"),
+    "electricity": GiftDataset("Energy", 1, "15T* H* D W"),
+    "ett1": GiftDataset("Energy", 7, "15T* H* D W"),
+    "ett2": GiftDataset("Energy", 7, "15T* H* D W"),
+    "hierarchical_sales": GiftDataset("Sales", 1, "D W"),
+    "hospital": GiftDataset("Healthcare", 1, "M"),
+    "jena_weather": GiftDataset("Nature", 21, "10T* H* D"),
+    "kdd_cup_2018": GiftDataset("Nature", 1, "H* D", "kdd_cup_2018_with_missing"),
+    "loop_seattle": GiftDataset("Transport", 1, "5T* H* D", "LOOP_SEATTLE"),
+    "m4_daily": GiftDataset("Econ/Fin", 1, "D"),
+    "m4_hourly": GiftDataset("Econ/Fin", 1, "H"),
+    "m4_monthly": GiftDataset("Econ/Fin", 1, "M"),
+    "m4_quarterly": GiftDataset("Econ/Fin", 1, "Q"),
+    "m4_weekly": GiftDataset("Econ/Fin", 1, "W"),
+    "m4_yearly": GiftDataset("Econ/Fin", 1, "A"),
+    "m_dense": GiftDataset("Transport", 1, "H* D", "M_DENSE"),
+    "restaurant": GiftDataset("Sales", 1, "D"),
+    "saugeen": GiftDataset("Nature", 1, "D W M", "saugeenday"),
+    "solar": GiftDataset("Energy", 1, "10T* H* D W"),
+    "sz_taxi": GiftDataset("Transport", 1, "15T* H", "SZ_TAXI"),
+    "temperature_rain": GiftDataset("Nature", 1, "D", "temperature_rain_with_missing"),
+    "us_births": GiftDataset("Healthcare", 1, "D W M"),
 }
 
 

@@ -18,7 +18,7 @@ from pipelines.evaluation.scoring import Metrics, Result, Window, group_windows
 from pipelines.forecasting.models import BASELINE
 
 METRICS = ["SQL", "MASE"]
-KINDS = ("known covariates", "past covariates", "related targets", "lone series")
+TASK_KINDS = ("known covariates", "past covariates", "related targets", "lone series")
 # As on the leaderboard:
 BASELINE_CONTEXT = 1000
 RATIO_LIMITS = (0.01, 100)
@@ -34,10 +34,10 @@ class FevTask(BenchmarkTask):
 
     @property
     def kind(self) -> str:
-        """The first of KINDS that the task has."""
+        """The first of TASK_KINDS that the task has."""
         task = self.definition
         has = [task.known_dynamic_columns, task.past_dynamic_columns, task.targets[1:], True]
-        return next(kind for kind, present in zip(KINDS, has, strict=True) if present)
+        return next(kind for kind, present in zip(TASK_KINDS, has, strict=True) if present)
 
     @cached_property
     def freq(self) -> str:
@@ -107,13 +107,13 @@ def result_table(model_name: str, results: Mapping[FevTask, Result], covariates:
         | {name: result.model[name] for name in (*METRICS, "coverage")}
         | {f"naive {name}": result.baseline[name] for name in METRICS}
         | {"skill": skill([result.normalised("SQL")]), "kind": task.kind}
-        | {"covariates_used": covariates and task.kind != KINDS[-1]}
+        | {"covariates_used": covariates and task.kind != TASK_KINDS[-1]}
         for task, result in results.items()
     )
 
 
 def breakdown(results: Mapping[FevTask, Result]) -> pd.DataFrame:
-    groups = {kind: [result for task, result in results.items() if task.kind == kind] for kind in KINDS}
+    groups = {kind: [result for task, result in results.items() if task.kind == kind] for kind in TASK_KINDS}
     return pd.DataFrame({kind: aggregate(group) for kind, group in groups.items() if group}).T
 
 
@@ -128,7 +128,7 @@ def leaderboard(
     ratios, incomplete = published_scores(model_name, results, published, METRICS)
     if len(ratios) == 1:
         ratios[BASELINE] = pd.DataFrame(1.0, [task.name for task in results], METRICS)
-    known = [task.name for task in results if task.kind == KINDS[0]]
+    known = [task.name for task in results if task.kind == TASK_KINDS[0]]
     sql = pd.DataFrame({name: scores.SQL for name, scores in ratios.items()}).clip(*RATIO_LIMITS)
     table = pd.DataFrame(
         {f"{metric} skill": {name: skill(ratios[name][metric]) for name in ratios} for metric in METRICS}

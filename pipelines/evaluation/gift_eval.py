@@ -12,10 +12,21 @@ from pipelines.evaluation.benchmark import BenchmarkTask, published_scores
 from pipelines.evaluation.datasets import DATASETS, find_files, read_targets
 from pipelines.evaluation.scoring import Result, Window, aggregate, last_windows
 
-SEASONS = {"10S": 360, "5T": 288, "10T": 144, "15T": 96, "H": 24, "D": 1, "W": 1, "M": 12, "Q": 4, "A": 1}
+SEASON_LENGTHS = {
+    "10S": 360,
+    "5T": 288,
+    "10T": 144,
+    "15T": 96,
+    "H": 24,
+    "D": 1,
+    "W": 1,
+    "M": 12,
+    "Q": 4,
+    "A": 1,
+}
 HORIZONS = {"10S": 60, "5T": 48, "10T": 48, "15T": 48, "H": 48, "D": 30, "W": 8, "M": 12}
 M4_HORIZONS = {"H": 48, "D": 14, "W": 13, "M": 18, "Q": 8, "A": 6}
-TERMS = {"short": 1, "medium": 10, "long": 15}
+TERM_FACTORS = {"short": 1, "medium": 10, "long": 15}
 TEST_SHARE, MAX_WINDOWS = 0.1, 20
 METRICS = ["MASE", "CRPS"]
 
@@ -58,15 +69,17 @@ class GiftTask(BenchmarkTask):
 
 
 def define_task(dataset: str, frequency: str, term: str) -> GiftTask:
-    horizon = TERMS[term] * (M4_HORIZONS if dataset.startswith("m4") else HORIZONS)[frequency]
-    return GiftTask(f"{dataset}/{frequency}/{term}", horizon, SEASONS[frequency], dataset, frequency, term)
+    horizon = TERM_FACTORS[term] * (M4_HORIZONS if dataset.startswith("m4") else HORIZONS)[frequency]
+    return GiftTask(
+        f"{dataset}/{frequency}/{term}", horizon, SEASON_LENGTHS[frequency], dataset, frequency, term
+    )
 
 
 TASKS = [
     define_task(name, frequency.rstrip("*"), term)
     for name, dataset in DATASETS.items()
     for frequency in dataset.frequencies.split()
-    for term in (TERMS if frequency.endswith("*") else ["short"])
+    for term in (TERM_FACTORS if frequency.endswith("*") else ["short"])
 ]
 
 
@@ -90,7 +103,7 @@ def leaderboard_table(model_name: str, results: Mapping[GiftTask, Result]) -> pd
 def breakdown(results: Mapping[GiftTask, Result], by: str) -> pd.DataFrame:
     """Aggregates by `term`, `domain` or `frequency`."""
     groups = {getattr(task, by) for task in results}
-    order = [name for name in (*TERMS, *SEASONS) if name in groups] or sorted(groups)
+    order = [name for name in (*TERM_FACTORS, *SEASON_LENGTHS) if name in groups] or sorted(groups)
     rows = [aggregate([r for task, r in results.items() if getattr(task, by) == name]) for name in order]
     return pd.DataFrame(rows, index=pd.Index(order, name=by))
 

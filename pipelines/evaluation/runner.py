@@ -13,7 +13,7 @@ from pipelines.commands.terminal import progress, say
 from pipelines.forecasting.models import ForecastSettings, Model
 from pipelines.outputs import create
 
-FORMAT_VERSION = 1
+RESULTS_FORMAT = 1
 
 
 class Task(Protocol):
@@ -35,7 +35,7 @@ class SavedResults:
         self._folder, self._models = folder, [model.identity for model in models]
 
     def _path(self, task: Task) -> str:
-        key = json.dumps([FORMAT_VERSION, self._models, task.identity])
+        key = json.dumps([RESULTS_FORMAT, self._models, task.identity])
         return f"{self._folder}/{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
     def get(self, task: Task) -> Any:
@@ -46,7 +46,7 @@ class SavedResults:
             return None
 
     def put(self, task: Task, result: Any) -> None:
-        record = {"format_version": FORMAT_VERSION, "task": task.name, "result": result}
+        record = {"format_version": RESULTS_FORMAT, "task": task.name, "result": result}
         with create(self._path(task), overwrite=True) as file:
             file.write(json.dumps(record).encode())
 

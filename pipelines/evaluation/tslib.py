@@ -18,7 +18,7 @@ CONTEXT = 2048
 TASK_COUNT = 27  # weekly Saugeen's test split is shorter than 720
 
 
-class Dataset(NamedTuple):
+class TslibDataset(NamedTuple):
     season: int
     month: int | None  # ETT splits into 12, 4 and 4 months of this many points; the others 70%, 10%, 20%
     csv: str | None  # its file in TSLib's download
@@ -26,13 +26,13 @@ class Dataset(NamedTuple):
 
 
 DATASETS = {
-    "ETTh1": Dataset(24, 30 * 24, "ETTh1.csv", None),
-    "ETTh2": Dataset(24, 30 * 24, "ETTh2.csv", None),
-    "ETTm1": Dataset(96, 30 * 96, "ETTm1.csv", ("ett1", "15T")),
-    "ETTm2": Dataset(96, 30 * 96, "ETTm2.csv", ("ett2", "15T")),
-    "Weather": Dataset(144, None, "weather.csv", ("jena_weather", "10T")),
-    "Saugeen-D": Dataset(1, None, None, ("saugeen", "D")),
-    "Saugeen-W": Dataset(1, None, None, ("saugeen", "W")),
+    "ETTh1": TslibDataset(24, 30 * 24, "ETTh1.csv", None),
+    "ETTh2": TslibDataset(24, 30 * 24, "ETTh2.csv", None),
+    "ETTm1": TslibDataset(96, 30 * 96, "ETTm1.csv", ("ett1", "15T")),
+    "ETTm2": TslibDataset(96, 30 * 96, "ETTm2.csv", ("ett2", "15T")),
+    "Weather": TslibDataset(144, None, "weather.csv", ("jena_weather", "10T")),
+    "Saugeen-D": TslibDataset(1, None, None, ("saugeen", "D")),
+    "Saugeen-W": TslibDataset(1, None, None, ("saugeen", "W")),
 }
 
 
@@ -71,7 +71,7 @@ class TslibTask(BenchmarkTask):
                 yield Window(history, values[origin : origin + self.horizon], deviation)
 
 
-def dataset_files(roots: Sequence[str], dataset: Dataset) -> tuple[str, ...]:
+def dataset_files(roots: Sequence[str], dataset: TslibDataset) -> tuple[str, ...]:
     for filesystem, root in map(fsspec.url_to_fs, roots if dataset.csv else ()):
         for folder in (root, f"{root}/ETT-small", f"{root}/weather"):
             for path in filter(filesystem.isfile, (f"{folder}/{dataset.csv}", f"{folder}/{dataset.csv}.gz")):

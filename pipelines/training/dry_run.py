@@ -10,7 +10,7 @@ from kairos.training.memory import bytes_per_window, state_bytes
 from kairos.training.step import Trainer
 from pipelines.commands.terminal import duration
 from pipelines.training.stream import Stream
-from pipelines.training.worker import Job, initial_model
+from pipelines.training.worker import TrainingJob, initial_model
 
 TIMED_WINDOWS = 64
 
@@ -22,7 +22,7 @@ def describe_mix(stream: Stream) -> str:
     )
 
 
-def describe_plan(job: Job, corpus: Corpus, workers: int, device: torch.device) -> str:
+def describe_plan(job: TrainingJob, corpus: Corpus, workers: int, device: torch.device) -> str:
     settings, stream = job.recipe.train, Stream(corpus, job.recipe)
     trainer = Trainer(initial_model(job).to(device), settings.model_copy(update={"compile": False}))
     each = -(-settings.batch_size // workers)

@@ -22,10 +22,10 @@ from pipelines.training.dry_run import describe_mix, describe_plan
 from pipelines.training.recipe import Tables, merged, resolve_recipe
 from pipelines.training.stream import Stream
 from pipelines.training.summary import write_summary
-from pipelines.training.worker import Job, initial_model, work
+from pipelines.training.worker import TrainingJob, initial_model, work
 
 
-def make_job(corpus: Corpus, out: str, *layers: Tables, init: str | None = None) -> Job:
+def make_job(corpus: Corpus, out: str, *layers: Tables, init: str | None = None) -> TrainingJob:
     parent, parent_provenance = run_folder.starting_point(init) if init else (None, None)
     manifest, asked, run = corpus.manifest, merged(*layers), Folder(out).path
     recipe = run_folder.earlier_recipe(run, asked) or resolve_recipe(
@@ -43,10 +43,10 @@ def make_job(corpus: Corpus, out: str, *layers: Tables, init: str | None = None)
         "init": parent_provenance,
     }
     weights = parent.state_dict() if parent else None
-    return Job(corpus.path, corpus.fingerprint, run, recipe, provenance, weights, asked)
+    return TrainingJob(corpus.path, corpus.fingerprint, run, recipe, provenance, weights, asked)
 
 
-def pretrain(corpus: Corpus, job: Job, compute: Compute, dry_run: bool = False) -> None:
+def pretrain(corpus: Corpus, job: TrainingJob, compute: Compute, dry_run: bool = False) -> None:
     """All that can be refused is refused before Ray starts."""
     started, settings, stream = time.monotonic(), job.recipe.train, Stream(corpus, job.recipe)
     cluster.lasting_output(job.run)
@@ -85,7 +85,7 @@ def pretrain(corpus: Corpus, job: Job, compute: Compute, dry_run: bool = False) 
 Start = Callable[[Callable[[Row | str], None]], None]
 
 
-def _on_ray(job: Job, compute: Compute) -> Start:
+def _on_ray(job: TrainingJob, compute: Compute) -> Start:
     from pipelines.training.placement import place
     from pipelines.training.ray_train import train_on_ray
 
@@ -98,7 +98,7 @@ def _on_ray(job: Job, compute: Compute) -> Start:
     return partial(train_on_ray, job, placement)
 
 
-def _in_process(job: Job, corpus: Corpus, stream: Stream, compute: Compute) -> Start:
+def _in_process(job: TrainingJob, corpus: Corpus, stream: Stream, compute: Compute) -> Start:
     if (compute.workers or 1) > 1:
         raise UserError(f"--no-ray trains in this one process, not on {compute.workers} workers")
     torch.set_num_threads(compute.threads or torch.get_num_threads())

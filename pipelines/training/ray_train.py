@@ -17,12 +17,12 @@ from pipelines.training.placement import Placement
 from pipelines.training.ray_stream import ray_batches
 from pipelines.training.stream import Stream, open_unchanged
 from pipelines.training.supervisor import Supervisor
-from pipelines.training.worker import Job, work
+from pipelines.training.worker import TrainingJob, work
 
 FRUITLESS_STARTS = 5  # the run fails after this many starts in a row that write no new checkpoint
 
 
-def train_on_ray(job: Job, placement: Placement, report: Callable[[Row | str], None]) -> None:
+def train_on_ray(job: TrainingJob, placement: Placement, report: Callable[[Row | str], None]) -> None:
     """Train, and pass rank 0's metrics and messages to `report`. The workers are always ended on exit."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     supervisor = (
@@ -64,7 +64,7 @@ def train_on_ray(job: Job, placement: Placement, report: Callable[[Row | str], N
             ray.util.remove_placement_group(reservation)
 
 
-def _train_worker(job: Job, threads: int | None, report: Callable[[Row | str], None]) -> None:
+def _train_worker(job: TrainingJob, threads: int | None, report: Callable[[Row | str], None]) -> None:
     context, here = ray.train.get_context(), ray.get_runtime_context().get_node_id()
     rank, ranks = context.get_world_rank(), context.get_world_size()
     cpus = next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)

@@ -15,14 +15,14 @@ from kairos.training.settings import OPERATIONAL, TrainSettings
 from pipelines.cluster.shared_paths import PROBE
 from pipelines.commands.terminal import say
 from pipelines.training.recipe import Recipe, Tables, merged
-from pipelines.training.worker import Job
+from pipelines.training.worker import TrainingJob
 
 RUN_FORMAT = 1
 LOCK = "run.lock"
 CARD = "README.md"
 
 
-def _identity(job: Job) -> dict[str, Any]:
+def _identity(job: TrainingJob) -> dict[str, Any]:
     weights = tensor_files.digest(job.initial_weights) if job.initial_weights else None
     return {"corpus fingerprint": job.fingerprint, "--init": weights, **job.recipe.identity()}
 
@@ -67,7 +67,7 @@ def _binding(asked: Tables) -> Any:
     return json.loads(json.dumps(binding, default=str))
 
 
-def check_run(job: Job) -> bool:
+def check_run(job: TrainingJob) -> bool:
     """Refuse a folder that holds anything but this very run. True if the run has finished."""
     folder = Folder(job.run)
     folder.check_creatable()
@@ -104,7 +104,7 @@ def _brief(value: object) -> object:
     return value[:12] if isinstance(value, str) else value
 
 
-def record_run(job: Job) -> None:
+def record_run(job: TrainingJob) -> None:
     record = {"format_version": RUN_FORMAT, "identity": _identity(job), "provenance": job.provenance}
     record["asked"] = _binding(job.asked)
     Folder(job.run).write_json(RUN_RECORD, record)

@@ -10,9 +10,9 @@ from corpus.files.folder import Folder
 from kairos.training.metrics_log import Row, read_metrics
 from pipelines.commands.terminal import duration
 from pipelines.training.run_folder import CARD
-from pipelines.training.worker import Job
+from pipelines.training.worker import TrainingJob
 
-PANELS = {
+CURVES = {
     "Loss": ("loss", "validation_loss"),
     "Learning rate": ("learning_rate",),
     "Gradient norm": ("gradient_norm",),
@@ -24,7 +24,7 @@ PANELS = {
 }
 
 
-def write_summary(job: Job) -> list[Row]:
+def write_summary(job: TrainingJob) -> list[Row]:
     """Write the curves, then the model card, whose presence marks the run as finished. Return the metrics."""
     rows = read_metrics(job.run)
     Folder(job.run).write("curves.png", _curves(rows))
@@ -34,7 +34,7 @@ def write_summary(job: Job) -> list[Row]:
 
 def _curves(rows: list[Row]) -> bytes:
     figure = Figure(figsize=(14, 6.5), layout="constrained")
-    for axes, (title, prefixes) in zip(figure.subplots(2, 4).flat, PANELS.items(), strict=True):
+    for axes, (title, prefixes) in zip(figure.subplots(2, 4).flat, CURVES.items(), strict=True):
         for name in (name for name in rows[0] if name.startswith(prefixes)):
             points = [(row["step"], row[name]) for row in rows if row[name] is not None]
             if points:

@@ -16,7 +16,7 @@ from pipelines.training.stream import Windows, validation_windows
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     corpus: str
     fingerprint: str
     run: str
@@ -26,7 +26,7 @@ class Job:
     asked: Tables = field(default_factory=dict)  # the part of the recipe that the user gave
 
 
-def initial_model(job: Job) -> KairosModel:
+def initial_model(job: TrainingJob) -> KairosModel:
     with torch.random.fork_rng([]):
         torch.manual_seed(job.recipe.train.seed)
         model = KairosModel(job.recipe.model)
@@ -36,7 +36,7 @@ def initial_model(job: Job) -> KairosModel:
 
 
 def work(
-    job: Job,
+    job: TrainingJob,
     corpus: Corpus,
     batches_from: Callable[[int], Iterator[Windows]],
     device: torch.device,

@@ -11,7 +11,7 @@ import synth
 from corpus import Corpus, read_series
 from corpus.errors import UserError
 from pipelines import synthetic
-from pipelines.building import Recipe, build
+from pipelines.building import BuildRecipe, build
 from pipelines.cli import main
 from pipelines.recipes import read_recipe
 
@@ -116,7 +116,7 @@ def test_a_wrong_command_gets_one_line_before_ray_starts(sales, capsys, monkeypa
 
 
 def test_the_prests_recipe_is_valid_and_asks_for_15_billion_synthetic_points():
-    recipe = Recipe.model_validate(read_recipe(str(Path(__file__).parents[2] / "recipes/prests.toml")))
+    recipe = BuildRecipe.model_validate(read_recipe(str(Path(__file__).parents[2] / "recipes/prests.toml")))
     points = sum(n * recipe.synthetic.length_of(family) for family, n in recipe.synthetic.counts().items())
     assert points == pytest.approx(15e9, rel=0.001)
     assert {"gift_eval", "ETTh1"} <= {source.title for source in recipe.exclude}
