@@ -37,8 +37,19 @@ def run(args: argparse.Namespace) -> None:
         _command("build", *demo.build_arguments(out))
         _command("audit", out / "corpus", "--html", out / "report.html", "--overwrite", *run_size)
         _command("pretrain", out / "corpus", "--out", out / "run", *run_size)
-    files = ("--out", out / "forecast.csv", "--plot", out / "forecast.png", "--overwrite")
-    _command("forecast", out / "run", held_out / "monthly.parquet", "--horizon", 18, *files)
+    monthly, options = held_out / "monthly.parquet", ("--horizon", 18, "--overwrite")
+    _command("forecast", out / "run", monthly, *options, "--out", out / "forecast.csv")
+    _command(
+        "evaluate",
+        out / "run",
+        "--backtest",
+        monthly,
+        *options,
+        "--windows",
+        1,
+        "--plot",
+        out / "forecast.png",
+    )
 
     forecaster, results = Forecaster.load(out / "run"), list[Result]()
     print(f"\n{'Held-out series':18}{'MASE':>8}{'naive':>8}{'CRPS':>8}{'naive':>8}")

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, NamedTuple
 
 from corpus.errors import UserError
@@ -12,7 +13,7 @@ from pipelines import cluster
 from pipelines.commands.options import positive
 from pipelines.commands.read_options import add_read_arguments, read_options
 from pipelines.commands.terminal import say
-from pipelines.evaluation import backtest, fev, gift_eval, reports, tslib
+from pipelines.evaluation import backtest, backtest_files, fev, gift_eval, reports, tslib
 from pipelines.evaluation.benchmark import AnyTask, read_published
 from pipelines.evaluation.runner import SavedResults, Task, run_tasks
 from pipelines.evaluation.scoring import Result
@@ -29,14 +30,23 @@ APPLIES_TO = {
     "tasks": ("gift_eval", "fev", "tslib"),
     "published": ("gift_eval", "fev"),
     "stride": ("tslib",),
-    **dict.fromkeys(("horizon", "windows", "season", "compare", "save_history"), ("backtest",)),
+    **dict.fromkeys(("horizon", "windows", "season", "compare"), ("backtest",)),
+    **dict.fromkeys(("save_forecasts", "save_history", "plot"), ("backtest",)),
 }
+OUTPUTS = {
+    "out": (".csv",),
+    "save_forecasts": (".csv", ".parquet"),
+    "save_history": (".parquet",),
+    "plot": (".png",),
+}
+PANELS = 6
 
 
 class Plan(NamedTuple):
     models: list[Model]
     tasks: Sequence[Task]
     report: Callable[[list[Any]], reports.Report]
+    write_more: Callable[[list[Any], dict[str, str]], None] | None = None  # given results and output paths
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +68,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--horizon", type=positive, help="points to forecast at a time")
     add("--windows", type=positive, help="forecasts per series, end to end at its end (default: 3)")
     add("--season", type=positive, help="the baseline's period in points (default: by frequency)")
-    add("--compare", metavar="MODEL", help="a second model, such as the one that was fine-tuned from")
+    add("--compare", metavar="MODEL", nargs="+", action="extend", help="other models, on the same windows")
+    add(
+        "--plot",
+        metavar="FILE.png",
+        help=f"forecasts over what happened: {PANELS} series, from best to worst",
+    )
+    add("--save-forecasts", metavar="FILE.csv", help="write every forecast and actual value, or as .parquet")
     add("--save-history", metavar="FILE.parquet", help="write the points before the windows, to fine-tune on")
     add_read_arguments(parser)
 
@@ -69,26 +85,26 @@ def run(args: argparse.Namespace) -> None:
     plan = PLANS[kind](args, Model(args.model, forecast_settings(args)))
     on_ray = args.workers is not None or not cluster.is_private()
     with cluster.connect() if on_ray else nullcontext():
-        out, history = (
-            cluster.shared_output(p) if p and on_ray else p for p in (args.out, args.save_history)
-        )
+        paths = {
+            option: cluster.shared_output(path) if on_ray else path for option, path in outputs(args).items()
+        }
+        out = paths.get("out")
         saved = SavedResults(f"{out}.details/tasks", plan.models) if out else None
-        # A finished evaluation can be run again, to see its summary; it then finds its own output.
-        if saved and not all(map(saved.get, plan.tasks)):
-            check_output(out, (".csv",), args.overwrite)
-        report = plan.report(run_tasks(plan.tasks, plan.models, saved, on_ray, args.workers))
+        # A finished evaluation can be run again, to see its summary; it then finds its own outputs.
+        if not saved or not all(map(saved.get, plan.tasks)):
+            for option in paths.keys() - {"save_history"}:  # which is the same for every model
+                check_output(paths[option], OUTPUTS[option], args.overwrite)
+        results = run_tasks(plan.tasks, plan.models, saved, on_ray, args.workers)
+    report = plan.report(results)
     if out:
         write_report(report, out, args.overwrite)
-    if history:
-        with create(history, args.overwrite) as file:
-            points = args.horizon * (args.windows or backtest.WINDOWS)
-            too_short = backtest.save_history(read_series(args.backtest, **read_options(args)), points, file)
-        say(f"wrote {history}: each series without its last {points} points")
-        if too_short:
-            say(
-                f"warning: it lacks {len(too_short):,} series that are no longer than that: {some(too_short)}"
-            )
+    if plan.write_more:
+        plan.write_more(results, paths)
     print(report.text, end="")
+
+
+def outputs(args: argparse.Namespace) -> dict[str, str]:
+    return {option: path for option in OUTPUTS if (path := getattr(args, option))}
 
 
 def check_options(args: argparse.Namespace, kind: str) -> None:
@@ -102,11 +118,15 @@ def check_options(args: argparse.Namespace, kind: str) -> None:
         raise UserError(f"options for reading a file go with --backtest, not {flag(kind)}")
     if kind == "backtest" and args.horizon is None:
         raise UserError("--backtest needs --horizon, the number of points to forecast at a time")
-    inputs = [args.backtest, args.published, args.gift_eval, *(args.tslib or ())]
-    if args.out:
-        check_output(args.out, (".csv",), overwrite=True, source=inputs)
-    if args.save_history:
-        check_output(args.save_history, (".parquet",), overwrite=True, source=args.backtest)
+    inputs, paths = (
+        [args.backtest, args.published, args.gift_eval, args.fev, *(args.tslib or ())],
+        outputs(args),
+    )
+    for option, path in paths.items():
+        others = [other for name, other in paths.items() if name != option]
+        if path in others:
+            raise UserError(f"{path} is named for two outputs: give each its own file")
+        check_output(path, OUTPUTS[option], overwrite=True, source=inputs)
 
 
 def write_report(report: reports.Report, out: str, overwrite: bool) -> None:
@@ -153,11 +173,14 @@ def plan_tslib(args: argparse.Namespace, model: Model) -> Plan:
 
 
 def plan_backtest(args: argparse.Namespace, model: Model) -> Plan:
-    models = [model, *([Model(args.compare, model.settings)] if args.compare else [])]
-    models = [*(one for one in models if one.forecaster), Model(BASELINE, ForecastSettings())]
-    names = [args.name if one is model and args.name else one.name for one in models]
-    if len(set(names)) < len(names):
-        names[0] += " (first)"
+    given = {
+        one.source: one for one in [model, *(Model(other, model.settings) for other in args.compare or ())]
+    }
+    models = [*(one for one in given.values() if one.forecaster), Model(BASELINE, ForecastSettings())]
+    names = [
+        args.name if args.name and one.source == model.source != BASELINE else one.name for one in models
+    ]
+    names = [one.source if names.count(name) > 1 else name for name, one in zip(names, models, strict=True)]
     dataset = dataset_name(args.backtest)
     for name, one in zip(names, models, strict=True):
         if any(dataset in stage.get("datasets", ()) for stage in one.lineage):
@@ -169,8 +192,49 @@ def plan_backtest(args: argparse.Namespace, model: Model) -> Plan:
     if source.failures:
         raise source.failures[0]
     windows = args.windows or backtest.WINDOWS
-    tasks = [backtest.BacktestTask(piece, args.horizon, windows, args.season) for piece in source.pieces]
-    return Plan(models, tasks, lambda done: reports.backtest_report(models, names, tasks[0], done))
+    suffix = args.save_forecasts and args.save_forecasts.lower().rpartition(".")[2]
+    tasks = [
+        backtest.BacktestTask(piece, args.horizon, windows, args.season, suffix) for piece in source.pieces
+    ]
+    return Plan(
+        models,
+        tasks,
+        partial(reports.backtest_report, models, names, tasks[0]),
+        partial(write_backtest_files, args, models, names, tasks),
+    )
+
+
+def write_backtest_files(
+    args: argparse.Namespace,
+    models: list[Model],
+    names: list[str],
+    tasks: list[backtest.BacktestTask],
+    results: list[Any],
+    paths: dict[str, str],
+) -> None:
+    if out := paths.get("out"):
+        with create(f"{out}.details/steps.csv", overwrite=True) as file:
+            file.write(csv_bytes(backtest.step_table(results, names, args.horizon).reset_index()))
+    if path := paths.get("save_forecasts"):
+        with create(path, args.overwrite) as file:
+            backtest_files.save_forecasts(results, names, tasks[0].keep_forecasts == "csv", file)
+        say(f"wrote {path}")
+    if path := paths.get("plot"):
+        from pipelines.forecasting.pictures import draw_backtest
+
+        rows, _ = backtest.merge(results, args.horizon)
+        with create(path, args.overwrite) as file:
+            draw_backtest(file, backtest.best_to_worst(tasks, models, rows, PANELS), names)
+        say(f"wrote {path}")
+    if path := paths.get("save_history"):
+        points = args.horizon * tasks[0].windows
+        with create(path, args.overwrite) as file:
+            short = backtest_files.save_history(
+                read_series(args.backtest, **read_options(args)), points, file
+            )
+        say(f"wrote {path}: each series without its last {points} points")
+        if short:
+            say(f"warning: it lacks {len(short):,} series that are no longer than that: {some(short)}")
 
 
 PLANS = {"gift_eval": plan_gift_eval, "fev": plan_fev, "tslib": plan_tslib, "backtest": plan_backtest}

@@ -1,33 +1,25 @@
 """A rolling backtest on the user's own series, beside seasonal naive."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Any, BinaryIO
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from corpus.errors import UserError
 from corpus.readers import Piece, read_piece
-from corpus.series import Series
-from kairos.forecasting.metrics import Errors
-from pipelines.evaluation.scoring import BATCH_POINTS, Window, batches, forecast_windows, last_windows
+from kairos.forecasting.metrics import MEDIAN, Errors, seasonal_scale
+from pipelines.evaluation.backtest_cases import Case, Forecasted
+from pipelines.evaluation.backtest_files import forecast_table, pack
+from pipelines.evaluation.scoring import forecast_windows, group_windows, window_batches
 from pipelines.forecasting.models import Model, baseline_season
 
 WINDOWS = 3
 METRICS = ("MASE", "MAE", "RMSE", "CRPS", "coverage")
-HISTORY = pa.schema(
-    {
-        "item_id": pa.string(),
-        "start": pa.timestamp("us"),
-        "freq": pa.string(),
-        "target": pa.list_(pa.float64()),
-    }
-)
+STEP_SUMS = ("points", "error", "absolute error", "size", "covered", "scaled points", "scaled error")
 
 
 @dataclass(frozen=True)
@@ -38,6 +30,7 @@ class BacktestTask:
     horizon: int
     windows: int
     season: int | None  # None: by each series' frequency
+    keep_forecasts: Literal["csv", "parquet"] | None = None
 
     @property
     def name(self) -> str:
@@ -45,56 +38,110 @@ class BacktestTask:
 
     @property
     def identity(self) -> str:
-        return f"backtest {self.piece.key} {self.horizon} {self.windows} {self.season}"
+        return f"backtest {self.piece.key} {self.horizon} {self.windows} {self.season} {self.keep_forecasts}"
 
-    def season_of(self, series: Series) -> int:
-        return self.season or baseline_season(series.freq)
-
-    def scorable_windows(self, series: Series, season: int) -> list[Window]:
-        windows = last_windows(series.values, self.horizon, self.windows, season)
-        return [w for w in windows if np.isfinite(w.history).any() and np.isfinite(w.target).any()]
+    def cases(self, covariates: bool, notes: list[str]) -> Iterator[Case]:
+        """Each target with those of its windows that have an observed value both in them and before them."""
+        for members in ([one] for one in read_piece(self.piece, notes)):
+            targets = [member for member in members if member.role == "target"]
+            length = len(targets[0].values)
+            season = self.season or baseline_season(targets[0].freq, length)
+            origins = range(length - self.windows * self.horizon, length, self.horizon)
+            cuts = [
+                group_windows(members, 0, origin, self.horizon, covariates)
+                for origin in origins
+                if origin > 0
+            ]
+            for series, *windows in zip(targets, *cuts, strict=True):
+                scorable = [
+                    w for w in windows if np.isfinite(w.history).any() and np.isfinite(w.target).any()
+                ]
+                yield Case(
+                    series, season, [w._replace(scale=seasonal_scale(w.history, season)) for w in scorable]
+                )
 
     def run(self, models: Sequence[Model]) -> dict[str, list[Any]]:
-        rows, skipped, notes = list[dict[str, Any]](), list[str](), list[str]()
-        for season, group in groupby(read_piece(self.piece, notes), self.season_of):
-            for batch in batches(group, max(BATCH_POINTS // (self.horizon * self.windows), 1)):
-                cut = [(series.item_id, self.scorable_windows(series, season)) for series in batch]
-                skipped += [item_id for item_id, windows in cut if not windows]
-                rows += score_series(models, [item for item in cut if item[1]], season)
-        return {"rows": rows, "skipped": skipped, "notes": notes}
+        result: dict[str, list[Any]] = {"rows": [], "skipped": [], "notes": [], "forecasts": []}
+        steps = np.zeros((len(models), len(STEP_SUMS), self.horizon))
+        cases = self.cases(any(model.uses_covariates for model in models), result["notes"])
+        for _, alike in groupby(cases, lambda case: case.season):
+            for batch in window_batches(alike, lambda case: case.windows):
+                result["skipped"] += [case.series.item_id for case in batch if not case.windows]
+                done = forecast_cases(models, [case for case in batch if case.windows])
+                for one in done:
+                    result["rows"] += score_case(one)
+                    steps += step_sums(one)
+                if done and self.keep_forecasts:
+                    result["forecasts"].append(pack(forecast_table(done, self.keep_forecasts == "csv")))
+        return result | {"steps": steps.tolist()}
 
 
-def score_series(
-    models: Sequence[Model], series: list[tuple[str, list[Window]]], season: int
-) -> Iterator[dict[str, Any]]:
-    """A row per series and model, where `model` is an index into `models`."""
-    if not series:
-        return
-    every_window = [window for _, windows in series for window in windows]
-    forecasts = [forecast_windows(partial(model.predict, season=season), every_window) for model in models]
-    first = 0
-    for item_id, windows in series:
-        targets, scales = np.stack([w.target for w in windows]), np.array([w.scale for w in windows])
-        for index, forecast in enumerate(forecasts):
-            errors = Errors()
-            errors.add(forecast[first : first + len(windows)], targets, scales)
-            metrics = errors.metrics()
-            yield {
-                "item_id": item_id,
-                "model": index,
-                "season": season,
-                "windows": len(windows),
-                "points": int(np.isfinite(targets).sum()),
-            } | {name: metrics[name] for name in (*METRICS, "pinball", "size")}
-        first += len(windows)
+def forecast_cases(models: Sequence[Model], cases: Sequence[Case]) -> list[Forecasted]:
+    """The cases share a season, and each has a window."""
+    if not cases:
+        return []
+    windows = [window for case in cases for window in case.windows]
+    forecasts = np.stack(
+        [forecast_windows(partial(m.predict, season=cases[0].season), windows) for m in models]
+    )
+    ends = np.cumsum([len(case.windows) for case in cases])
+    return list(map(Forecasted, cases, np.split(forecasts, ends[:-1], axis=1)))
+
+
+def score_case(done: Forecasted) -> Iterator[dict[str, Any]]:
+    """A row per model, where `model` is its index."""
+    case = done.case
+    for index, forecast in enumerate(done.forecasts):
+        errors = Errors()
+        errors.add(forecast, case.actual, case.scales)
+        metrics = errors.metrics()
+        yield {
+            "item_id": case.series.item_id,
+            "model": index,
+            "season": case.season,
+            "windows": len(case.windows),
+            "points": int(np.isfinite(case.actual).sum()),
+            "covariates": case.covariate_count,
+        } | {name: metrics[name] for name in (*METRICS, "pinball", "size")}
+
+
+def step_sums(done: Forecasted) -> np.ndarray:
+    """[models, STEP_SUMS, horizon], over the windows' observed points."""
+    actual, quantiles = done.case.actual, done.forecasts
+    error = quantiles[:, :, MEDIAN] - actual
+    covered = (quantiles[:, :, 0] <= actual) & (actual <= quantiles[:, :, -1])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        scaled = abs(error) / done.case.scales[:, None]
+    terms = np.isfinite(error), error, abs(error), abs(actual), covered, np.isfinite(scaled), scaled
+    return np.nan_to_num(np.stack(np.broadcast_arrays(*terms), axis=1), posinf=0, neginf=0).sum(axis=2)
 
 
 def merge(results: list[dict[str, Any]], horizon: int) -> tuple[pd.DataFrame, list[str]]:
-    """All pieces' rows, and the ids of the series that could not be scored."""
-    rows = pd.DataFrame(row for result in results for row in result["rows"])
+    """All pieces' rows, each with its piece's number, and the ids of the series that could not be scored."""
+    rows = pd.DataFrame(row | {"piece": n} for n, result in enumerate(results) for row in result["rows"])
     if rows.empty:
         raise UserError(f"no series has observed values both in its last {horizon} points and before them")
     return rows, [item_id for result in results for item_id in result["skipped"]]
+
+
+def step_table(results: list[dict[str, Any]], names: Sequence[str], runs: int) -> pd.DataFrame:
+    """Errors over all series by model and step. A horizon longer than `runs` is cut into that many runs."""
+    sums = np.sum([result["steps"] for result in results], axis=0)
+    parts = np.array_split(np.arange(sums.shape[2]), min(runs, sums.shape[2]))
+    labels = [f"{part[0] + 1}" + f"-{part[-1] + 1}" * (len(part) > 1) for part in parts]
+    total = pd.DataFrame(
+        np.add.reduceat(sums, [part[0] for part in parts], axis=2).swapaxes(1, 2).reshape(-1, len(STEP_SUMS)),
+        pd.MultiIndex.from_product([names, labels], names=["model", "step"]),
+        list(STEP_SUMS),
+    )
+    return pd.DataFrame(
+        {
+            "MASE": total["scaled error"] / total["scaled points"],
+            "MAE": total["absolute error"] / total.points,
+            "bias": total.error / total["size"].replace(0, np.nan),
+            "coverage": total.covered / total.points,
+        }
+    )
 
 
 def summary_table(rows: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
@@ -117,23 +164,20 @@ def wins(rows: pd.DataFrame, model: int, other: int) -> int:
     return int((losses < others).sum())
 
 
-def save_history(series: Iterable[Series], points: int, file: BinaryIO) -> list[str]:
-    """Parquet of the series without their last `points`: what a model may train on before the backtest.
+def best_to_worst(
+    tasks: Sequence[BacktestTask], models: Sequence[Model], rows: pd.DataFrame, count: int
+) -> list[tuple[Forecasted, float]]:
+    """Series at even ranks of the first model's loss over the baseline's, with that ratio.
 
-    Returns the ids of those that have nothing left.
+    They are forecast again, which costs less than keeping every forecast.
     """
-    too_short, written = list[str](), 0
-    with pq.ParquetWriter(file, HISTORY) as writer:
-        for batch in batches(series, 256):
-            too_short += [one.item_id for one in batch if len(one.values) <= points]
-            rows = [
-                (one.item_id, one.start and one.start.replace(tzinfo=None), one.freq, one.values[:-points])
-                for one in batch
-                if len(one.values) > points
-            ]
-            if rows:
-                writer.write_table(pa.table(list(zip(*rows, strict=True)), schema=HISTORY))
-            written += len(rows)
-    if not written:
-        raise UserError(f"no history to save: no series is longer than {points} points; lower --windows")
-    return too_short
+    own, baseline = (rows[rows.model == index].reset_index() for index in (0, len(models) - 1))
+    ranked = own.assign(ratio=own.pinball / baseline.pinball).sort_values("ratio", kind="stable")
+    chosen = ranked.iloc[np.unique(np.linspace(0, len(ranked) - 1, count).round().astype(int))]
+    found, covariates = {}, any(model.uses_covariates for model in models)
+    for piece, wanted in chosen.groupby("piece"):
+        scored = (case for case in tasks[piece].cases(covariates, []) if case.windows)
+        for row, case in zip(own.index[own.piece == piece], scored, strict=True):
+            if row in wanted.index:
+                (found[row],) = forecast_cases(models, [case])
+    return [(found[row], ratio) for row, ratio in chosen.ratio.items()]

@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TypeVar
 
-import fsspec
 import numpy as np
 import pandas as pd
 
 from corpus.errors import UserError
+from corpus.files.stores import read_file
 from kairos.forecasting.seasonal_naive import seasonal_naive
+from pipelines.evaluation.datasets import read_csv
 from pipelines.evaluation.scoring import Result, Window, score_beside
 from pipelines.forecasting.models import Model
 
 
 def file_digest(path: str) -> str:
-    with fsspec.open(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return hashlib.sha256(read_file(path)).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,7 @@ def leak_verdict(model: Model, tasks: Sequence[BenchmarkTask]) -> str:
 def read_published(path: str, metrics: list[str], leaderboard_columns: Mapping[str, str]) -> pd.DataFrame:
     """Other models' scores: columns task, model and `metrics`, or the leaderboard's names for them."""
     try:
-        with fsspec.open(path, compression="infer") as file:
-            table = pd.read_csv(file, dtype=str).rename(columns=leaderboard_columns)
+        table = read_csv(path, dtype=str).rename(columns=leaderboard_columns)
         table = table[["task", "model", *metrics]].astype(dict.fromkeys(metrics, float))
     except (OSError, KeyError, ValueError) as error:
         raise UserError(f"cannot read task, model, {' and '.join(metrics)} from {path}: {error}") from error

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from io import BytesIO
+from typing import Any, NamedTuple
 
-import fsspec
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from fsspec.utils import infer_compression
 
 from corpus.errors import UserError
+from corpus.files.stores import locate, read_file
 
 
 class GiftDataset(NamedTuple):
@@ -62,7 +65,7 @@ def all_shards(files: list[str]) -> list[str]:
 
 def find_files(root: str, name: str, frequency: str) -> tuple[str, ...]:
     """A dataset's files under `root`, as `save_to_disk` Arrow or as Parquet; none if it is absent."""
-    filesystem, path = fsspec.url_to_fs(root)
+    filesystem, path = locate(root)
     dataset = DATASETS[name]
     names = [name, dataset.folder] if dataset.folder else [name]
     folders = [f"{path}/{folder}/{frequency}" for folder in names]
@@ -76,14 +79,16 @@ def find_files(root: str, name: str, frequency: str) -> tuple[str, ...]:
     return ()
 
 
+def read_csv(path: str, **options: Any) -> pd.DataFrame:
+    return pd.read_csv(BytesIO(read_file(path)), compression=infer_compression(path), **options)
+
+
 def read_targets(files: Sequence[str]) -> Iterator[np.ndarray]:
     """Every variate of every row, as stored."""
     for path in files:
         try:
-            with fsspec.open(path) as file:
-                table = (
-                    pa.ipc.open_stream(file).read_all() if path.endswith(".arrow") else pq.read_table(file)
-                )
+            file = pa.BufferReader(read_file(path))
+            table = pa.ipc.open_stream(file).read_all() if path.endswith(".arrow") else pq.read_table(file)
             target = table["target"]
         except (pa.ArrowException, OSError, KeyError) as error:
             raise UserError(f"cannot read the benchmark file {path}: {error}") from error

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from corpus.errors import UserError
+from corpus.files.stores import read_file
 from corpus.series import Role, Series
 from pipelines.evaluation.fev_tasks import Definition
 
@@ -32,10 +32,10 @@ def read_items(files: Sequence[str], task: Definition) -> Iterator[Item]:
 
 
 def read_batches(path: str) -> Iterator[pa.RecordBatch]:
-    with fsspec.open(path) as file:
-        yield from (
-            pa.ipc.open_stream(file) if path.endswith(".arrow") else pq.ParquetFile(file).iter_batches(ROWS)
-        )
+    file = pa.BufferReader(read_file(path))
+    yield from (
+        pa.ipc.open_stream(file) if path.endswith(".arrow") else pq.ParquetFile(file).iter_batches(ROWS)
+    )
 
 
 def rows_of_lists(batches: Iterator[pa.RecordBatch], task: Definition) -> Iterator[pa.RecordBatch]:

@@ -4,13 +4,13 @@ from glob import escape
 from pathlib import PurePosixPath
 from typing import Any, Literal, Self
 
-import fsspec
 import pandas as pd
 import yaml
 from pandas.tseries.frequencies import to_offset
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError, model_validator
 
 from corpus.errors import UserError
+from corpus.files.stores import locate, read_file
 from kairos import QUANTILES
 from pipelines.evaluation.datasets import all_shards
 
@@ -105,13 +105,14 @@ class Definition(BaseModel):
 
 def read_definitions(path: str) -> list[Definition]:
     try:
-        with fsspec.open(path) as file:
-            tasks = list(yaml.safe_load(file)["tasks"])
-    except FileNotFoundError as error:
+        text = read_file(path)
+    except UserError as error:
         raise UserError(
-            f"there is no {path}: copy benchmarks/fev_bench/tasks.yaml there from the fev repository"
-        ) from error
-    except (OSError, yaml.YAMLError, KeyError, TypeError) as error:
+            f"{error}; fev-bench's is benchmarks/fev_bench/tasks.yaml in fev's repository"
+        ) from None
+    try:
+        tasks = list(yaml.safe_load(text)["tasks"])
+    except (yaml.YAMLError, KeyError, TypeError) as error:
         raise UserError(f"cannot read a list of `tasks` from {path}: {error}") from error
     definitions = dict[str, Definition]()
     for number, fields in enumerate(tasks, 1):
@@ -132,12 +133,12 @@ def find_files(root: str, definition: Definition) -> tuple[str, ...]:
     The configuration `entsoe_1H` is a folder of that name in a mirror, and `entsoe/1H` in the Hub's
     repository. A task without a configuration names its files itself, relative to `root`.
     """
-    filesystem, folder = fsspec.url_to_fs(root)
+    filesystem, folder = locate(root)
     if name := definition.dataset_config:
         places = [name, "/".join(name.rsplit("_", 1))]
         patterns = [escape(f"{folder}/{place}") + "/*.parquet" for place in places]
     elif "://" in (path := definition.dataset_path) or path.startswith("/"):
-        filesystem, pattern = fsspec.url_to_fs(path)
+        filesystem, pattern = locate(path)
         patterns = [pattern]
     else:
         patterns = [f"{escape(folder)}/{path}"]

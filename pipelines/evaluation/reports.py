@@ -11,8 +11,9 @@ from pipelines.evaluation.scoring import Result, aggregate
 from pipelines.forecasting.models import BASELINE, Model
 from pipelines.outputs import some
 
-FORMATS = {"tasks": "{:.0f}", "coverage": "{:.1%}", "win rate": "{:.1%}"}
+FORMATS = {"tasks": "{:.0f}", "coverage": "{:.1%}", "win rate": "{:.1%}", "bias": "{:+.1%}"}
 FORMATS |= dict.fromkeys(("SQL skill", "MASE skill", "SQL skill, known covariates"), "{:.1f}")
+STEP_ROWS = 8
 
 
 class Report(NamedTuple):
@@ -111,7 +112,8 @@ def backtest_report(
     """`models` ends with the baseline."""
     rows, skipped = backtest.merge(results, task.horizon)
     count, seasons = len(rows) // len(models), ", ".join(map(str, sorted(set(rows.season))))
-    pairs = [(0, 1)] * (len(models) > 2) + [(index, len(models) - 1) for index in range(len(models) - 1)]
+    last = len(models) - 1
+    pairs = [(0, index) for index in range(1, last)] + [(index, last) for index in range(last)]
     lines = [
         f"{names[a]} has a lower CRPS than {names[b]} on {backtest.wins(rows, a, b):,} of {count:,} series"
         for a, b in pairs
@@ -120,9 +122,14 @@ def backtest_report(
         lines.append(f"not scored, for want of observed values before or in the windows: {some(skipped)}")
     notes = list(dict.fromkeys(note for result in results for note in result["notes"]))
     lines += [f"read: {note}" for note in notes[:10]]
+    bias = backtest.step_table(results, names, 1).bias.droplevel("step")
+    steps = backtest.step_table(results, names, STEP_ROWS)
+    by_step = pd.DataFrame({f"MASE {name}": steps.MASE[name] for name in names})
     sections = [
         f"Backtest of {count:,} series: the last {task.windows} x {task.horizon} points, season {seasons}",
-        layout(backtest.summary_table(rows, names)),
+        layout(backtest.summary_table(rows, names).assign(bias=bias)),
+        f"By step; the band and the bias are those of {names[0]}\n"
+        + layout(by_step.join(steps.loc[names[0], ["coverage", "bias"]])),
         *(["\n".join(lines)] if lines else []),
     ]
     columns = ["item_id", "model", "season", "windows", *backtest.METRICS]

@@ -6,12 +6,10 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any, Protocol
 
-import fsspec
-
 from corpus.errors import UserError
+from corpus.files.folder import Folder
 from pipelines.commands.terminal import progress, say
 from pipelines.forecasting.models import ForecastSettings, Model
-from pipelines.outputs import create
 
 RESULTS_FORMAT = 1
 
@@ -32,23 +30,21 @@ class SavedResults:
     """One JSON file per finished task, named by a hash of the models, their settings and the task."""
 
     def __init__(self, folder: str, models: Sequence[Model]) -> None:
-        self._folder, self._models = folder, [model.identity for model in models]
+        self._folder, self._models = Folder(folder), [model.identity for model in models]
 
-    def _path(self, task: Task) -> str:
+    def _name(self, task: Task) -> str:
         key = json.dumps([RESULTS_FORMAT, self._models, task.identity])
-        return f"{self._folder}/{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+        return f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
     def get(self, task: Task) -> Any:
         try:
-            with fsspec.open(self._path(task)) as file:
-                return json.load(file)["result"]
-        except (FileNotFoundError, ValueError, KeyError):
+            return json.loads(self._folder.read(self._name(task)) or "")["result"]
+        except (ValueError, KeyError):
             return None
 
     def put(self, task: Task, result: Any) -> None:
         record = {"format_version": RESULTS_FORMAT, "task": task.name, "result": result}
-        with create(self._path(task), overwrite=True) as file:
-            file.write(json.dumps(record).encode())
+        self._folder.write(self._name(task), json.dumps(record).encode())
 
 
 @lru_cache(maxsize=2)

@@ -76,14 +76,16 @@ def group_windows(
             )
 
 
-def window_batches(windows: Iterable[Window], horizon: int) -> Iterator[list[Window]]:
-    batch, covariate_points = list[Window](), 0
-    for window in windows:
-        batch.append(window)
-        covariate_points += window.covariates.values.size if window.covariates else 0
-        if len(batch) * horizon >= BATCH_POINTS or covariate_points >= BATCH_COVARIATE_POINTS:
+def window_batches(items: Iterable[Item], windows_of: Callable[[Item], list[Window]]) -> Iterator[list[Item]]:
+    """Runs of items whose windows are enough to forecast at a time."""
+    batch, points, covariate_points = list[Item](), 0, 0
+    for item in items:
+        batch.append(item)
+        points += sum(len(window.target) for window in windows_of(item))
+        covariate_points += sum(w.covariates.values.size for w in windows_of(item) if w.covariates)
+        if points >= BATCH_POINTS or covariate_points >= BATCH_COVARIATE_POINTS:
             yield batch
-            batch, covariate_points = [], 0
+            batch, points, covariate_points = [], 0, 0
     if batch:
         yield batch
 
@@ -109,7 +111,7 @@ def score_beside(
 ) -> Result:
     """The baseline is given no covariates. A part in which a metric is undefined is left out of its mean."""
     errors, baseline_errors = defaultdict[Hashable, Errors](Errors), defaultdict[Hashable, Errors](Errors)
-    for batch in window_batches(windows, horizon):
+    for batch in window_batches(windows, lambda window: [window]):
         add_errors(baseline_errors, baseline, [window._replace(covariates=None) for window in batch])
         if predict:
             add_errors(errors, predict, batch)

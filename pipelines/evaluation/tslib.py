@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import fsspec
 import numpy as np
 import pandas as pd
 
 from corpus.errors import UserError
+from corpus.files.stores import locate
 from pipelines.evaluation.benchmark import BenchmarkTask
-from pipelines.evaluation.datasets import find_files, read_targets
+from pipelines.evaluation.datasets import find_files, read_csv, read_targets
 from pipelines.evaluation.scoring import Result, Window
 
 HORIZONS = (96, 192, 336, 720)
@@ -40,9 +40,8 @@ def read_variates(files: Sequence[str]) -> list[np.ndarray]:
     if not files[0].endswith((".csv", ".csv.gz")):
         return list(read_targets(files))
     try:
-        with fsspec.open(files[0], compression="infer") as file:
-            # Latin-1, since Weather's header is not UTF-8 in every copy; only the numbers are used.
-            return list(pd.read_csv(file, index_col=0, encoding="latin-1").to_numpy(np.float64).T.copy())
+        # Latin-1, since Weather's header is not UTF-8 in every copy; only the numbers are used.
+        return list(read_csv(files[0], index_col=0, encoding="latin-1").to_numpy(np.float64).T.copy())
     except (OSError, EOFError, ValueError) as error:
         raise UserError(f"cannot read the benchmark file {files[0]}: {error}") from error
 
@@ -72,7 +71,7 @@ class TslibTask(BenchmarkTask):
 
 
 def dataset_files(roots: Sequence[str], dataset: TslibDataset) -> tuple[str, ...]:
-    for filesystem, root in map(fsspec.url_to_fs, roots if dataset.csv else ()):
+    for filesystem, root in map(locate, roots if dataset.csv else ()):
         for folder in (root, f"{root}/ETT-small", f"{root}/weather"):
             for path in filter(filesystem.isfile, (f"{folder}/{dataset.csv}", f"{folder}/{dataset.csv}.gz")):
                 return (filesystem.unstrip_protocol(path),)

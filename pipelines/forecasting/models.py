@@ -100,9 +100,15 @@ class Model:
         return forecasts
 
 
-def baseline_season(freq: str | None) -> int:
-    """The season of a user's series. GIFT-Eval gives daily data none, which is too easy to beat."""
-    return 7 if freq and frequency.split(freq) == (1, "D") else frequency.season(freq)
+def baseline_season(freq: str | None, points: int = 0) -> int:
+    """The season of a user's series. GIFT-Eval gives days and weeks none, which is too easy to beat.
+
+    Weeks repeat the year only where there are two years of `points`, so that the error has a scale.
+    """
+    step = freq and frequency.split(freq)
+    if step == (1, "W") and points >= 2 * 52:
+        return 52
+    return 7 if step == (1, "D") else frequency.season(freq)
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
+from itertools import cycle
 from typing import BinaryIO
 
 import numpy as np
@@ -14,55 +15,92 @@ from matplotlib.patches import Patch
 
 from corpus.readers.time import frequency
 from corpus.series import Series
+from pipelines.evaluation.backtest_cases import Forecasted
 
 Target = str | os.PathLike[str] | BinaryIO
-INK, BLUE = "#222222", "#1f63b0"
+INK, BLUE, GREY = "#222222", "#1f63b0", "#888888"
+OTHERS = ("#d1590f", "#2a9d58", "#9350b8", "#c2a000", "#d0447c", "#1aa6b7")
 
 
-def draw_forecasts(
-    target: Target,
-    forecasts: Sequence[tuple[Series, np.ndarray]],
-    actuals: Sequence[np.ndarray] | None = None,
-    title: str = "",
-) -> None:
-    """A PNG with a fan chart per (history, quantiles [9, horizon]); `actuals` are what then happened."""
-    columns = 1 if len(forecasts) < 4 else 2
-    rows = -(-len(forecasts) // columns)
-    figure = Figure(figsize=(12, 0.8 + 2.4 * rows), layout="constrained")
-    for panel, (series, quantiles) in enumerate(forecasts):
-        axes = figure.add_subplot(rows, columns, panel + 1)
-        draw_fan(axes, series, quantiles, None if actuals is None else actuals[panel])
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
-    if title:
-        figure.suptitle(title, parse_math=False)
+def draw_forecasts(target: Target, forecasts: Sequence[tuple[Series, np.ndarray]]) -> None:
+    """A PNG with a fan chart per (history, quantiles [9, horizon])."""
+    figure = panels(len(forecasts))
+    for axes, (series, quantiles) in zip(figure.axes, forecasts, strict=True):
+        horizon = quantiles.shape[1]
+        shown = min(len(series.values), max(4 * horizon, 60))
+        stamps = time_axis(axes, series, shown, horizon)
+        draw_values(axes, stamps[:shown], series.values[-shown:], "history")
+        draw_fan(axes, stamps[shown:], quantiles, "median")
+        style(axes, series.item_id)
+    add_legend(figure)
     save(figure, target)
 
 
-def draw_fan(axes: Axes, series: Series, quantiles: np.ndarray, actual: np.ndarray | None) -> None:
-    horizon = quantiles.shape[1]
-    shown = min(len(series.values), max(4 * horizon, 60))
-    stamps = time_axis(axes, series, shown, horizon)
-    past, future, marker = stamps[:shown], stamps[shown:], "o" if horizon < 4 else ""
-    axes.plot(past, series.values[-shown:], color=INK, linewidth=1, marker=".", markersize=2, label="history")
-    for outer, label in enumerate(("80%, 60%, 40% and 20% bands", "", "", "")):
-        band = axes.vlines if horizon == 1 else axes.fill_between
-        width = 8 if horizon == 1 else 0
+def draw_backtest(target: Target, drawn: Sequence[tuple[Forecasted, float]], names: Sequence[str]) -> None:
+    """The first model's fans and the others' medians, over what happened.
+
+    Each series comes with the first model's CRPS over the baseline's, which is the last model.
+    """
+    figure = panels(len(drawn))
+    for axes, (((series, _, windows), forecasts), ratio) in zip(figure.axes, drawn, strict=True):
+        horizon = forecasts.shape[-1]
+        first = max(len(windows[0].history) - max(3 * horizon, 48), 0)
+        stamps = time_axis(axes, series, len(series.values) - first, 0)
+        draw_values(axes, stamps, series.values[first:], "actual")
+        for window, quantiles in zip(windows, forecasts.swapaxes(0, 1), strict=True):
+            future = stamps[len(window.history) - first :][:horizon]
+            axes.axvline(stamps[len(window.history) - first - 1], color=GREY, linewidth=0.6, linestyle=":")
+            draw_fan(axes, future, quantiles[0], names[0])
+            for name, other, colour in zip(names[1:-1], quantiles[1:-1], cycle(OTHERS), strict=False):
+                draw_median(axes, future, other, name, colour)
+        style(axes, series.item_id, 40)
+        if len(names) > 1 and np.isfinite(ratio):
+            axes.set_title(f"CRPS / naive {ratio:.2f}", loc="right", fontsize="medium")
+    add_legend(figure)
+    save(figure, target)
+
+
+def panels(count: int) -> Figure:
+    columns = 1 if count < 4 else 2
+    rows = -(-count // columns)
+    figure = Figure(figsize=(12, 0.8 + 2.4 * rows), layout="constrained")
+    for panel in range(count):
+        figure.add_subplot(rows, columns, panel + 1)
+    return figure
+
+
+def add_legend(figure: Figure) -> None:
+    """Each of the first panel's labels once. Some are users' text, so none is read as a formula."""
+    handles = {
+        label: handle for handle, label in zip(*figure.axes[0].get_legend_handles_labels(), strict=True)
+    }
+    legend = figure.legend(handles.values(), handles, loc="outside lower center", ncols=5, frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+
+
+def draw_values(axes: Axes, stamps: np.ndarray, values: np.ndarray, label: str) -> None:
+    axes.plot(stamps, values, color=INK, linewidth=1, marker=".", markersize=2, label=label, zorder=3)
+
+
+def draw_fan(axes: Axes, stamps: np.ndarray, quantiles: np.ndarray, label: str) -> None:
+    band, width = (axes.vlines, 8) if len(stamps) == 1 else (axes.fill_between, 0)
+    for outer, name in enumerate(("80%, 60%, 40% and 20% bands", "", "", "")):
         band(
-            future,
+            stamps,
             quantiles[outer],
             quantiles[-1 - outer],
             color=BLUE,
             alpha=0.16,
             linewidth=width,
-            label=label,
+            label=name,
         )
-    axes.plot(
-        future, quantiles[len(quantiles) // 2], color=BLUE, linewidth=1.4, marker=marker, label="median"
-    )
-    if actual is not None:
-        axes.plot(future, actual, color="#d1590f", linewidth=1, marker=marker, label="actual")
-    style(axes, series.item_id)
+    draw_median(axes, stamps, quantiles, label, BLUE)
+
+
+def draw_median(axes: Axes, stamps: np.ndarray, quantiles: np.ndarray, label: str, colour: str) -> None:
+    marker = "o" if len(stamps) < 4 else ""
+    axes.plot(stamps, quantiles[len(quantiles) // 2], color=colour, linewidth=1.4, marker=marker, label=label)
 
 
 def time_axis(axes: Axes, series: Series, shown: int, horizon: int) -> np.ndarray:
@@ -103,8 +141,12 @@ def draw_patch_sizes(
     save(figure, target)
 
 
-def style(axes: Axes, title: str) -> None:
-    axes.set_title(title if len(title) <= 70 else f"{title[:35]}…{title[-34:]}", loc="left", parse_math=False)
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"
+
+
+def style(axes: Axes, title: str, width: int = 70) -> None:
+    axes.set_title(shortened(title, width), loc="left", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
 
 

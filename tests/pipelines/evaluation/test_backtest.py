@@ -7,6 +7,7 @@ from corpus.readers import read_series
 from kairos import Forecaster
 from pipelines.cli import main
 from pipelines.evaluation.scoring import aggregate, score_last_points
+from pipelines.forecasting import pictures
 
 
 @pytest.fixture
@@ -89,3 +90,93 @@ def test_the_baseline_of_daily_data_repeats_the_week_unless_told_otherwise(tmp_p
     pd.Series(np.arange(70) % 7, pd.date_range("2024", periods=70, name="day")).to_csv(tmp_path / "sales.csv")
     assert backtest("seasonal-naive", tmp_path, "--out", tmp_path / "s.csv", *options) == 0
     assert (pd.read_csv(tmp_path / "s.csv").MAE.item() == 0) == exact
+
+
+@pytest.mark.parametrize(("weeks", "season"), [(103, 1), (104, 52)])
+def test_the_baseline_of_weekly_data_repeats_last_year_once_there_are_two(tmp_path, weeks, season):
+    stamps = pd.date_range("2020", periods=weeks, freq="W", name="week")
+    pd.Series(np.arange(weeks) % 52, stamps).to_csv(tmp_path / "sales.csv")
+    assert backtest("seasonal-naive", tmp_path, "--out", tmp_path / "s.csv") == 0
+    found = pd.read_csv(tmp_path / "s.csv")
+    assert (found.season.item(), found.MAE.item() == 0) == (season, season == 52)
+
+
+def test_every_compared_model_is_scored_once_under_a_name_of_its_own(sales, tmp_path, make_model):
+    first, second, third, twin = (make_model(name, seed) for seed, name in enumerate(["a", "b", "c", "x/c"]))
+    options = ["--compare", second, third, "--compare", twin, first, "--out", tmp_path / "s.csv"]
+    assert backtest(first, tmp_path, *options) == 0
+    found = pd.read_csv(tmp_path / "s.csv").query("item_id == 'a'")
+    assert found.model.tolist() == ["a", "b", str(third), str(twin), "seasonal-naive"]
+    assert found.CRPS.nunique() == 5
+
+
+@pytest.mark.parametrize("name", ["f.csv", "f.parquet"])
+def test_saved_forecasts_are_the_models_and_give_the_reported_bias_and_steps(
+    sales, tmp_path, make_model, capsys, name
+):
+    sales.iloc[-2, 0] = np.nan
+    sales.to_csv(tmp_path / "sales.csv")
+    model, csv = make_model(), name.endswith("csv")
+    assert backtest(model, tmp_path, "--save-forecasts", tmp_path / name, "--out", tmp_path / "s.csv") == 0
+    saved = (
+        pd.read_csv(tmp_path / name, parse_dates=["timestamp"]) if csv else pd.read_parquet(tmp_path / name)
+    )
+    assert set(saved.item_id) == {"a", "'=b" if csv else "=b"}
+    last = saved.query("item_id == 'a' and model == 'tiny' and window == 3")
+    assert last.timestamp.tolist() == sales.index[-6:].tolist()
+    np.testing.assert_array_equal(last.actual, sales.a[-6:])
+    np.testing.assert_allclose(
+        last.loc[:, "0.1":].T, Forecaster.load(model).predict([sales.a[:-6]], 6)[0], rtol=1e-4
+    )
+
+    saved = saved.dropna().assign(error=saved["0.5"] - saved.actual)
+    saved["inside"] = saved.actual.between(saved["0.1"], saved["0.9"])
+    steps = pd.read_csv(tmp_path / "s.csv.details/steps.csv", index_col=["model", "step"])
+    assert len(steps) == 12
+    for (who, step), rows in saved.groupby(["model", "step"]):
+        scales = [
+            sales[item.lstrip("'")][: 36 + 6 * window].diff(12).abs().mean()
+            for item, window in zip(rows.item_id, rows.window, strict=True)
+        ]
+        error = rows.error.abs()
+        expected = [
+            (error / scales).mean(),
+            error.mean(),
+            rows.error.sum() / rows.actual.sum(),
+            rows.inside.mean(),
+        ]
+        assert steps.loc[who, step].tolist() == pytest.approx(expected)
+    own, printed = saved[saved.model == "tiny"], capsys.readouterr().out.splitlines()
+    assert printed[3].endswith(f"{own.error.sum() / own.actual.sum():+.1%}")
+
+
+def test_the_picture_runs_from_the_best_series_to_the_worst_even_after_resuming(
+    tmp_path, make_model, monkeypatch
+):
+    values = np.random.default_rng(0).uniform(1, 9, (50, 11))
+    pd.DataFrame(values, pd.date_range("2024", periods=50, name="day")).add_prefix("$s").to_csv(
+        tmp_path / "sales.csv"
+    )
+    figures, save = [], pictures.save
+    monkeypatch.setattr(pictures, "save", lambda figure, file: (figures.append(figure), save(figure, file)))
+    options = [make_model(), tmp_path, "--name", r"$\oops$", "--out", tmp_path / "s.csv"]
+    assert backtest(*options) == 0
+    assert backtest(*options, "--plot", tmp_path / "p.png") == 0
+    crps = pd.read_csv(tmp_path / "s.csv", index_col=["model", "item_id"]).CRPS
+    ranked = (crps[r"$\oops$"] / crps["seasonal-naive"]).sort_values().index
+    assert [axes.get_title("left") for axes in figures[0].axes] == ranked[::2].tolist()
+    np.testing.assert_allclose(
+        figures[0].axes[0].lines[0].get_ydata(), values[:, int(ranked[0][2:])], rtol=1e-6
+    )
+
+
+def test_no_output_replaces_the_input_another_output_or_an_existing_file(sales, tmp_path, capsys):
+    (tmp_path / "old.csv").write_text("mine")
+    for options, message in [
+        (["--save-forecasts", tmp_path / "sales.csv", "--overwrite"], "input"),
+        (["--save-forecasts", tmp_path / "s.csv", "--out", tmp_path / "s.csv"], "two outputs"),
+        (["--save-forecasts", tmp_path / "old.csv"], "already exists"),
+    ]:
+        assert backtest("seasonal-naive", tmp_path, *options) == 1
+        assert message in capsys.readouterr().err
+    assert (tmp_path / "old.csv").read_text() == "mine"

@@ -229,7 +229,7 @@ def test_a_task_that_cannot_be_scored_as_defined_is_refused(tmp_path, shops, cap
 
 def test_a_download_that_lacks_its_tasks_or_a_shard_is_refused(tmp_path, shops, capsys):
     assert evaluate("seasonal-naive", tmp_path) == 1
-    assert "copy benchmarks/fev_bench/tasks.yaml" in capsys.readouterr().err
+    assert "is benchmarks/fev_bench/tasks.yaml" in capsys.readouterr().err
     assert (
         evaluate("seasonal-naive", write(tmp_path, shops, place="shops/1D/train-00000-of-00002.parquet")) == 1
     )
