@@ -1,4 +1,4 @@
-"""Time a finished recipe from the start of `kairos pretrain`, then score it on both benchmarks.
+"""Time a finished recipe from the start of `kairos pretrain`, then score it on the benchmarks.
 
     python -m benchmarks.accuracy CORPUS DATA --out RUN [--recipe recipes/one-hour.toml]
 
@@ -20,7 +20,7 @@ def kairos(*words: object) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus")
-    parser.add_argument("data", type=Path, help="has gift_eval/, gift_eval_published.csv and tslib/")
+    parser.add_argument("data", type=Path, help="has gift_eval/, fev/, their published scores, and tslib/")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--recipe", help="default: nano's own")
     args = parser.parse_args()
@@ -32,6 +32,8 @@ def main() -> None:
     print(f"kairos pretrain took {(time.monotonic() - started) / 60:.1f} minutes", flush=True)
     gift_eval, published = args.data / "gift_eval", args.data / "gift_eval_published.csv"
     kairos("evaluate", args.out, "--gift-eval", gift_eval, "--published", published)
+    fev, published = args.data / "fev", args.data / "fev_published.csv"
+    kairos("evaluate", args.out, "--fev", fev, "--published", published)
     kairos("evaluate", args.out, "--tslib", args.data / "tslib", gift_eval, "--stride", 96)
 
 

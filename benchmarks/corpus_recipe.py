@@ -1,6 +1,6 @@
 """Print the corpus recipe behind docs/figures.md, from the table that describes the public datasets.
 
-python -m benchmarks.corpus_recipe DATA > corpus.toml      # DATA has train/, train.csv and gift_eval/
+python -m benchmarks.corpus_recipe DATA > corpus.toml      # DATA has train/, train.csv and the benchmarks
 """
 
 import csv
@@ -13,7 +13,7 @@ SYNTHETIC = 50_000
 
 def main() -> None:
     data = Path(sys.argv[1]).resolve()
-    print(f"exclude = {json.dumps([str(data / 'gift_eval'), str(data / 'tslib')])}")
+    print(f"exclude = {json.dumps([str(data / name) for name in ('gift_eval', 'fev', 'tslib')])}")
     print(f"[synthetic]\nseries = {SYNTHETIC}")
     with (data / "train.csv").open(newline="") as table:
         for row in csv.DictReader(table):

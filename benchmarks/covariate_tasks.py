@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 import yaml
 
 # The datasets that targets come from: keep them out of training while choosing settings.
-DATASETS = (
+TARGET_DATASETS = (
     *("vic_electricity", "capital_bikeshare", "metro_traffic", "gas_turbine", "valencia_air", "smf_weather"),
     *("french_catchments", "chicago_l_ridership", "madrid_transit", "pjm_zones_2024", "ilinet", "spain_fuel"),
     *("sf_traffic_weekly", "pbs_scripts", "nn5_daily"),

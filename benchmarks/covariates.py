@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from benchmarks.covariate_tasks import DATASETS, NOISE
+from benchmarks.covariate_tasks import NOISE, TARGET_DATASETS
 from kairos.forecasting.metrics import geometric_mean
 from pipelines.commands.evaluate import choose
 from pipelines.evaluation import fev
@@ -55,7 +55,9 @@ def main() -> None:
         f"{fev.skill(table['without']):.1f} without\n"
         f"covariates: {covariate_verdict(model)}; {time.process_time() - began:.1f} CPU-seconds"
     )
-    if seen := sorted({name for stage in model.lineage for name in stage.get("datasets", ())} & {*DATASETS}):
+    if seen := sorted(
+        {name for stage in model.lineage for name in stage.get("datasets", ())} & {*TARGET_DATASETS}
+    ):
         print(f"NOT HELD OUT: the model was trained on {', '.join(seen)}")
 
 

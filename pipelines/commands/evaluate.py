@@ -39,7 +39,7 @@ OUTPUTS = {
     "save_history": (".parquet",),
     "plot": (".png",),
 }
-PANELS = 6
+BACKTEST_PANELS = 6
 
 
 class Plan(NamedTuple):
@@ -72,7 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--plot",
         metavar="FILE.png",
-        help=f"forecasts over what happened: {PANELS} series, from best to worst",
+        help="forecasts over what happened, from the best series to the worst",
     )
     add("--save-forecasts", metavar="FILE.csv", help="write every forecast and actual value, or as .parquet")
     add("--save-history", metavar="FILE.parquet", help="write the points before the windows, to fine-tune on")
@@ -151,7 +151,7 @@ def by_task(tasks: list[AnyTask], results: list[Any]) -> dict[AnyTask, Result]:
 def plan_gift_eval(args: argparse.Namespace, model: Model) -> Plan:
     tasks, name = choose(gift_eval.find_tasks(args.gift_eval), args.tasks), args.name or model.name
     columns = gift_eval.COLUMNS | {"dataset": "task"}
-    published = read_published(args.published, gift_eval.METRICS, columns) if args.published else None
+    published = read_published(args.published, gift_eval.GIFT_METRICS, columns) if args.published else None
     return Plan(
         [model], tasks, lambda done: reports.gift_eval_report(model, name, by_task(tasks, done), published)
     )
@@ -161,7 +161,7 @@ def plan_fev(args: argparse.Namespace, model: Model) -> Plan:
     found, absent = fev.find_tasks(args.fev)
     tasks, name = choose(found, args.tasks), args.name or model.name
     columns = {"task_name": "task", "model_name": "model"}
-    published = read_published(args.published, fev.METRICS, columns) if args.published else None
+    published = read_published(args.published, fev.FEV_METRICS, columns) if args.published else None
     return Plan(
         [model], tasks, lambda done: reports.fev_report(model, name, by_task(tasks, done), absent, published)
     )
@@ -224,7 +224,7 @@ def write_backtest_files(
 
         rows, _ = backtest.merge(results, args.horizon)
         with create(path, args.overwrite) as file:
-            draw_backtest(file, backtest.best_to_worst(tasks, models, rows, PANELS), names)
+            draw_backtest(file, backtest.best_to_worst(tasks, models, rows, BACKTEST_PANELS), names)
         say(f"wrote {path}")
     if path := paths.get("save_history"):
         points = args.horizon * tasks[0].windows

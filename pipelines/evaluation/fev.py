@@ -12,12 +12,12 @@ from corpus.readers.time import frequency
 from kairos.forecasting.metrics import geometric_mean, seasonal_scale
 from kairos.forecasting.seasonal_naive import seasonal_naive
 from pipelines.evaluation.benchmark import BenchmarkTask, published_scores
-from pipelines.evaluation.fev_data import Item, read_items
-from pipelines.evaluation.fev_tasks import Definition, find_files, read_definitions
+from pipelines.evaluation.fev_data import FevItem, read_items
+from pipelines.evaluation.fev_tasks import Definition, read_definitions, task_files
 from pipelines.evaluation.scoring import Metrics, Result, Window, group_windows
 from pipelines.forecasting.models import BASELINE
 
-METRICS = ["SQL", "MASE"]
+FEV_METRICS = ["SQL", "MASE"]
 TASK_KINDS = ("known covariates", "past covariates", "related targets", "lone series")
 # As on the leaderboard:
 BASELINE_CONTEXT = 1000
@@ -64,7 +64,7 @@ class FevTask(BenchmarkTask):
                         scale=scale if len(window.history) > self.season else np.nan, part=(number, target)
                     )
 
-    def windows_at(self, item: Item, cutoff: int | pd.Timestamp, covariates: bool) -> Iterator[Window]:
+    def windows_at(self, item: FevItem, cutoff: int | pd.Timestamp, covariates: bool) -> Iterator[Window]:
         task, length = self.definition, len(item.stamps)
         if isinstance(cutoff, int):
             origin = cutoff if cutoff >= 0 else length + cutoff
@@ -80,7 +80,7 @@ def find_tasks(source: str) -> tuple[list[FevTask], list[str]]:
     named = source.endswith((".yaml", ".yml"))
     root = (source.rpartition("/")[0] or ".") if named else source.rstrip("/")
     tasks = [
-        FevTask(task.name, task.horizon, task.seasonality, task, files=find_files(root, task))
+        FevTask(task.name, task.horizon, task.seasonality, task, files=task_files(root, task))
         for task in read_definitions(source if named else f"{root}/tasks.yaml")
     ]
     if not any(task.files for task in tasks):
@@ -93,10 +93,10 @@ def skill(ratios: Sequence[float]) -> float:
     return 100 * (1 - geometric_mean(np.clip(ratios, *RATIO_LIMITS)))
 
 
-def aggregate(results: Sequence[Result]) -> Metrics:
+def skills(results: Sequence[Result]) -> Metrics:
     return {
         "tasks": len(results),
-        **{f"{name} skill": skill([result.normalised(name) for result in results]) for name in METRICS},
+        **{f"{name} skill": skill([result.normalised(name) for result in results]) for name in FEV_METRICS},
         "coverage": float(np.mean([result.model["coverage"] for result in results])),
     }
 
@@ -104,8 +104,8 @@ def aggregate(results: Sequence[Result]) -> Metrics:
 def result_table(model_name: str, results: Mapping[FevTask, Result], covariates: bool) -> pd.DataFrame:
     return pd.DataFrame(
         {"task": task.name, "model": model_name}
-        | {name: result.model[name] for name in (*METRICS, "coverage")}
-        | {f"naive {name}": result.baseline[name] for name in METRICS}
+        | {name: result.model[name] for name in (*FEV_METRICS, "coverage")}
+        | {f"naive {name}": result.baseline[name] for name in FEV_METRICS}
         | {"skill": skill([result.normalised("SQL")]), "kind": task.kind}
         | {"covariates_used": covariates and task.kind != TASK_KINDS[-1]}
         for task, result in results.items()
@@ -114,7 +114,7 @@ def result_table(model_name: str, results: Mapping[FevTask, Result], covariates:
 
 def breakdown(results: Mapping[FevTask, Result]) -> pd.DataFrame:
     groups = {kind: [result for task, result in results.items() if task.kind == kind] for kind in TASK_KINDS}
-    return pd.DataFrame({kind: aggregate(group) for kind, group in groups.items() if group}).T
+    return pd.DataFrame({kind: skills(group) for kind, group in groups.items() if group}).T
 
 
 def leaderboard(
@@ -125,13 +125,13 @@ def leaderboard(
     The win rate is the share of (task, other model) pairs in which a model has the lower SQL; a tie is half.
     Without published scores, the other model is seasonal naive.
     """
-    ratios, incomplete = published_scores(model_name, results, published, METRICS)
+    ratios, incomplete = published_scores(model_name, results, published, FEV_METRICS)
     if len(ratios) == 1:
-        ratios[BASELINE] = pd.DataFrame(1.0, [task.name for task in results], METRICS)
+        ratios[BASELINE] = pd.DataFrame(1.0, [task.name for task in results], FEV_METRICS)
     known = [task.name for task in results if task.kind == TASK_KINDS[0]]
     sql = pd.DataFrame({name: scores.SQL for name, scores in ratios.items()}).clip(*RATIO_LIMITS)
     table = pd.DataFrame(
-        {f"{metric} skill": {name: skill(ratios[name][metric]) for name in ratios} for metric in METRICS}
+        {f"{metric} skill": {name: skill(ratios[name][metric]) for name in ratios} for metric in FEV_METRICS}
     )
     table["win rate"] = (sql.rank(axis="columns", ascending=False) - 1).mean() / (len(ratios) - 1)
     if 0 < len(known) < len(results):

@@ -14,15 +14,15 @@ from corpus.files.stores import read_file
 from corpus.series import Role, Series
 from pipelines.evaluation.fev_tasks import Definition
 
-ROWS = 256  # items decoded at a time: M5's 30,490 would take gigabytes together
+BATCH_ITEMS = 256  # items decoded at a time: M5's 30,490 would take gigabytes together
 
 
-class Item(NamedTuple):
+class FevItem(NamedTuple):
     stamps: pd.DatetimeIndex
     members: list[Series]  # the targets first, in the task's order
 
 
-def read_items(files: Sequence[str], task: Definition) -> Iterator[Item]:
+def read_items(files: Sequence[str], task: Definition) -> Iterator[FevItem]:
     try:
         for batch in rows_of_lists(chain.from_iterable(map(read_batches, files)), task):
             for row in range(len(batch)):
@@ -34,7 +34,9 @@ def read_items(files: Sequence[str], task: Definition) -> Iterator[Item]:
 def read_batches(path: str) -> Iterator[pa.RecordBatch]:
     file = pa.BufferReader(read_file(path))
     yield from (
-        pa.ipc.open_stream(file) if path.endswith(".arrow") else pq.ParquetFile(file).iter_batches(ROWS)
+        pa.ipc.open_stream(file)
+        if path.endswith(".arrow")
+        else pq.ParquetFile(file).iter_batches(BATCH_ITEMS)
     )
 
 
@@ -52,7 +54,7 @@ def rows_of_lists(batches: Iterator[pa.RecordBatch], task: Definition) -> Iterat
             yield from lists.rename_columns({f"{name}_list": name for name in names}).to_batches()
 
 
-def items_of(batch: pa.RecordBatch, row: int, task: Definition) -> Iterator[Item]:
+def items_of(batch: pa.RecordBatch, row: int, task: Definition) -> Iterator[FevItem]:
     """The row's item, or one for each of `generate_univariate_targets_from`."""
     lists = [field.name for field in batch.schema if pa.types.is_nested(field.type)]
 
@@ -76,7 +78,7 @@ def items_of(batch: pa.RecordBatch, row: int, task: Definition) -> Iterator[Item
     if isinstance(apart, str):
         apart = tuple(name for name in lists if name != task.timestamp_column)
     for targets in [(name,) for name in apart] if apart else [task.targets]:
-        yield Item(stamps, [*(member(name, "target") for name in targets), *covariates])
+        yield FevItem(stamps, [*(member(name, "target") for name in targets), *covariates])
 
 
 def as_numbers(cells: pa.Array) -> tuple[np.ndarray, bool]:

@@ -127,7 +127,7 @@ def read_definitions(path: str) -> list[Definition]:
     return list(definitions.values())
 
 
-def find_files(root: str, definition: Definition) -> tuple[str, ...]:
+def task_files(root: str, definition: Definition) -> tuple[str, ...]:
     """The task's files; none if they are absent.
 
     The configuration `entsoe_1H` is a folder of that name in a mirror, and `entsoe/1H` in the Hub's

@@ -28,7 +28,7 @@ HORIZONS = {"10S": 60, "5T": 48, "10T": 48, "15T": 48, "H": 48, "D": 30, "W": 8,
 M4_HORIZONS = {"H": 48, "D": 14, "W": 13, "M": 18, "Q": 8, "A": 6}
 TERM_FACTORS = {"short": 1, "medium": 10, "long": 15}
 TEST_SHARE, MAX_WINDOWS = 0.1, 20
-METRICS = ["MASE", "CRPS"]
+GIFT_METRICS = ["MASE", "CRPS"]
 
 # The leaderboard's columns, in its order. A quantile forecast's "mean" is its median there too.
 COLUMNS = {
@@ -112,6 +112,6 @@ def beside_published(
     model_name: str, results: Mapping[GiftTask, Result], published: pd.DataFrame
 ) -> tuple[pd.DataFrame, list[str]]:
     """Normalised scores on exactly these tasks, best first, and the models that lack one of them."""
-    ratios, incomplete = published_scores(model_name, results, published, METRICS)
+    ratios, incomplete = published_scores(model_name, results, published, GIFT_METRICS)
     table = pd.DataFrame({name: scores.apply(geometric_mean) for name, scores in ratios.items()}).T
     return table.rename_axis("model").sort_values("MASE"), incomplete

@@ -59,7 +59,7 @@ def fev_report(
     published: pd.DataFrame | None,
 ) -> Report:
     overall, (table, incomplete) = (
-        fev.aggregate(list(results.values())),
+        fev.skills(list(results.values())),
         fev.leaderboard(name, results, published),
     )
     rivals = "seasonal naive" if len(table) == 2 and BASELINE in table.index else "the published models"

@@ -13,7 +13,7 @@ from pipelines.evaluation.benchmark import BenchmarkTask
 from pipelines.evaluation.datasets import find_files, read_csv, read_targets
 from pipelines.evaluation.scoring import Result, Window
 
-HORIZONS = (96, 192, 336, 720)
+TSLIB_HORIZONS = (96, 192, 336, 720)
 CONTEXT = 2048
 TASK_COUNT = 27  # weekly Saugeen's test split is shorter than 720
 
@@ -25,7 +25,7 @@ class TslibDataset(NamedTuple):
     gift_eval: tuple[str, str] | None  # the same series in GIFT-Eval's
 
 
-DATASETS = {
+TSLIB_DATASETS = {
     "ETTh1": TslibDataset(24, 30 * 24, "ETTh1.csv", None),
     "ETTh2": TslibDataset(24, 30 * 24, "ETTh2.csv", None),
     "ETTm1": TslibDataset(96, 30 * 96, "ETTm1.csv", ("ett1", "15T")),
@@ -56,7 +56,7 @@ class TslibTask(BenchmarkTask):
         return f"{super().identity} stride {self.stride}"
 
     def windows(self, covariates: bool = False) -> Iterator[Window]:
-        month = DATASETS[self.dataset].month
+        month = TSLIB_DATASETS[self.dataset].month
         for values in read_variates(self.files):
             n = len(values)
             train, test, end = (12 * month, 16 * month, 20 * month) if month else (n * 7 // 10, n - n // 5, n)
@@ -82,9 +82,9 @@ def dataset_files(roots: Sequence[str], dataset: TslibDataset) -> tuple[str, ...
 def find_tasks(roots: Sequence[str], stride: int) -> list[TslibTask]:
     tasks = [
         TslibTask(f"{name}/{horizon}", horizon, dataset.season, name, stride, files=files)
-        for name, dataset in DATASETS.items()
+        for name, dataset in TSLIB_DATASETS.items()
         if (files := dataset_files(roots, dataset))
-        for horizon in HORIZONS
+        for horizon in TSLIB_HORIZONS
         if (name, horizon) != ("Saugeen-W", 720)
     ]
     if not tasks:

@@ -24,9 +24,9 @@ def write_table(path, length):
 def test_scores_are_errors_on_data_standardised_by_the_training_split(
     tmp_path, file, task, length, borders, season, stride
 ):
-    values, (train, test, end) = write_table(tmp_path / file, length), borders
+    values, (train, test, end) = write_table(tmp_path / "data" / file, length), borders
     options = ["--tasks", task, "--stride", str(stride), "--out", str(tmp_path / "s.csv")]
-    assert main(["evaluate", "seasonal-naive", "--tslib", str(tmp_path), *options]) == 0
+    assert main(["evaluate", "seasonal-naive", "--tslib", str(tmp_path / "data"), *options]) == 0
     standard = (values - values[:train].mean(0)) / values[:train].std(0)
     errors = np.array(
         [
