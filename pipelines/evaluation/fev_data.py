@@ -24,14 +24,14 @@ class FevItem(NamedTuple):
 
 def read_items(files: Sequence[str], task: Definition) -> Iterator[FevItem]:
     try:
-        for batch in rows_of_lists(chain.from_iterable(map(read_batches, files)), task):
+        for batch in rows_of_lists(chain.from_iterable(map(record_batches, files)), task):
             for row in range(len(batch)):
                 yield from items_of(batch, row, task)
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
         raise UserError(f"cannot read task {task.name} from {files[0]}: {error}") from error
 
 
-def read_batches(path: str) -> Iterator[pa.RecordBatch]:
+def record_batches(path: str) -> Iterator[pa.RecordBatch]:
     file = pa.BufferReader(read_file(path))
     yield from (
         pa.ipc.open_stream(file)

@@ -11,8 +11,8 @@ from pipelines.evaluation.scoring import Result, aggregate
 from pipelines.forecasting.models import BASELINE, Model
 from pipelines.outputs import some
 
-FORMATS = {"tasks": "{:.0f}", "coverage": "{:.1%}", "win rate": "{:.1%}", "bias": "{:+.1%}"}
-FORMATS |= dict.fromkeys(("SQL skill", "MASE skill", "SQL skill, known covariates"), "{:.1f}")
+CELL_FORMATS = {"tasks": "{:.0f}", "coverage": "{:.1%}", "win rate": "{:.1%}", "bias": "{:+.1%}"}
+CELL_FORMATS |= dict.fromkeys(("SQL skill", "MASE skill", "SQL skill, known covariates"), "{:.1f}")
 STEP_ROWS = 8
 
 
@@ -27,7 +27,7 @@ class Report(NamedTuple):
 
 def layout(table: pd.DataFrame) -> str:
     cells = table.map("{:.3f}".format).assign(
-        **{name: table[name].map(form.format) for name, form in FORMATS.items() if name in table}
+        **{name: table[name].map(form.format) for name, form in CELL_FORMATS.items() if name in table}
     )
     cells = cells.rename(columns={"coverage": "80% band"})
     return cells.rename_axis(None).rename_axis(table.index.names, axis="columns").to_string()

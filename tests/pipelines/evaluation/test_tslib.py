@@ -9,7 +9,7 @@ from pipelines.evaluation import tslib
 def write_table(path, length):
     walk = np.random.default_rng(0).normal(size=(length, 2)).cumsum(0) * [1, 50] + [0, 1000]
     frame = pd.DataFrame(walk, pd.date_range("2020", periods=length, freq="h", name="date"), ["a", "OT"])
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     frame.to_csv(path)
     return walk
 
