@@ -1,4 +1,14 @@
-"""Recognise series by their content: duplicates inside the corpus, and copies of benchmark series."""
+"""Recognise series by their content: duplicates inside the corpus, and copies of benchmark series.
+
+The search for a benchmark's copies (`leaks`) has four steps:
+
+1. `fingerprints` picks windows of each series and of its resampled `views`, and `keys` hashes their shapes.
+2. `table` finds the benchmark window that is most like a corpus window.
+3. `alignment` grows that pair of windows for as long as corpus = scale * benchmark + shift holds.
+4. `evidence` weighs the stretch in bits, and `search` accepts it as a copy if there are enough.
+
+The thresholds were tuned with benchmarks/leaks.py. Their comments say what each guards against.
+"""
 
 from corpus.matching.duplicates import DUPLICATE_KEYS, duplicate_keys
 from corpus.matching.leaks import LeakIndex, Match

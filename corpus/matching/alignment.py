@@ -1,198 +1,135 @@
-"""Decide whether two series that share a fingerprint are copies.
+"""Grow a pair of similar windows into the stretch over which corpus = scale * benchmark + shift.
 
-The shared window is grown in both directions for as long as corpus = scale * benchmark + shift holds.
-The stretch is a copy if it carries enough evidence, in bits: a point counts as far as it surprises
-(it continues neither a flat run nor a straight line, and repeats no earlier pattern) by more than the
-two series disagree. Independent series disagree by at least their own surprises, and so gather none.
+Write x for the corpus's values and y for the benchmark's. A line x = scale * y + shift is fitted to the two
+windows. Then values are taken in one at a time, first forwards and then backwards. A value fits if
+
+    (x - line(y))^2 <= tolerance^2 * (1 + (y - mean y)^2 / sum (y - mean y)^2)
+
+which is a prediction interval: it is wider for a y far from those seen so far. One that fits joins the fit.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from corpus.jit import inlined, inner, kernel
-from corpus.matching.duplicates import mix
-from corpus.matching.fingerprints import HALF, SPAN, STEP
+from corpus.jit import inlined, inner
+from corpus.matching.keys import HALF, WINDOW_POINTS
+from corpus.matching.views import Side, room, value_at
 
-ENOUGH = 64.0  # bits
-GLANCE, REACH = 40, 512  # points on either side that are weighed, at first and in the end
-EXACT = 1e-4  # an error that float32 alone can cause
-PATIENCE = 16  # growth stops when misses (3 each) outweigh hits (1 each) by this much
-
-
-class Side(NamedTuple):
-    """A view of a series, counted from the point at `anchor`."""
-
-    values: np.ndarray
-    resampling: np.int64  # which view
-    anchor: np.int64
+REACH = 512  # values on either side of the anchors that are recorded, to be weighed as evidence
+FEWEST_OBSERVED = 6  # of the windows' 17 pairs: a line through fewer fits by chance
+NOISIEST = 0.25  # the windows' misfit over their mean bend; rounding to half a change mostly stays below it
+TOLERATED_NOISE = 4  # times the windows' misfit, which is a rough estimate from 17 values
+TOLERATED_BEND = 0.02  # times their mean bend, at least: a copy may be exact here and rounded elsewhere
+# A misfit adds to a debt, and a value that fits pays off 1. Growth ends at 6 misfits in a row, or if they
+# keep coming more often than 1 in 4. The stretch ends where the debt was last 0.
+MISFIT_DEBT, MOST_DEBT = 3, 16
 
 
 class Stretch(NamedTuple):
-    first: int  # offsets from the anchors, in values of the views; both ends included
-    last: int
+    first: int  # distances from the anchors, in values of the views; both ends are included
+    last: int  # 0 if even the windows do not agree
     scale: float
     shift: float
     error: float  # root mean square of the misfit, over the deviation of the stretch
     tolerance: float
 
 
+class Aligned(NamedTuple):
+    """The values within REACH of the anchors, which lie at index REACH. Both are in the corpus's units."""
+
+    corpus: np.ndarray
+    benchmark: np.ndarray
+
+
+class Fit(NamedTuple):
+    """The running sums of a least-squares line."""
+
+    n: float
+    x: float
+    y: float
+    xx: float
+    xy: float
+    yy: float
+
+
 @inlined
-def value_at(values: np.ndarray, start: int, span: int) -> float:
-    """The mean of the observed points among `span`."""
-    if span == 1:
-        return np.float64(values[np.uint64(start)])
-    total, seen = 0.0, 0
-    for t in range(span):
-        value = values[np.uint64(start + t)]
-        total += value if value == value else 0.0
-        seen += value == value
-    return total / seen
+def _with(fit: Fit, x: float, y: float) -> Fit:
+    return Fit(fit.n + 1, fit.x + x, fit.y + y, fit.xx + x * x, fit.xy + x * y, fit.yy + y * y)
+
+
+@inlined
+def _centred(fit: Fit) -> tuple[float, float, float]:
+    """The sums xx, xy and yy, taken about the means."""
+    mean_x, mean_y = fit.x / fit.n, fit.y / fit.n
+    return fit.xx - fit.x * mean_x, fit.xy - fit.x * mean_y, fit.yy - fit.y * mean_y
+
+
+@inlined
+def _is_misfit(fit: Fit, x: float, y: float, tolerance: float) -> bool:
+    _, xy, yy = _centred(fit)
+    from_mean = y - fit.y / fit.n
+    residual = x - fit.x / fit.n - xy / yy * from_mean
+    return residual**2 > tolerance**2 * (1 + from_mean**2 / yy)
 
 
 @inner
-def grow(corpus: Side, benchmark: Side, reach: int, pairs: np.ndarray) -> Stretch:
-    """The stretch around the anchors where the sides agree; empty if even the shared window does not.
-
-    `pairs` [2, 2 * REACH + 1] receives the values within REACH of the anchors.
-    """
-    xs, x_step, x_span = corpus.values, STEP[corpus.resampling], SPAN[corpus.resampling]
-    ys, y_step, y_span = benchmark.values, STEP[benchmark.resampling], SPAN[benchmark.resampling]
-    x0, y0, n, sx, sy, sxx, sxy, syy, bends = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
-    before = latest = 0.0
-    for j in range(-HALF, HALF + 1):
-        x = value_at(xs, corpus.anchor + j * x_step, x_span)
-        y = value_at(ys, benchmark.anchor + j * y_step, y_span)
-        if x != x or y != y:
-            pairs[0, REACH + j] = pairs[1, REACH + j] = np.nan
-            continue
-        x0, y0 = (x0, y0) if n else (x, y)  # sums about the first point keep their precision
-        x, y = x - x0, y - y0
-        pairs[0, REACH + j], pairs[1, REACH + j] = x, y
-        bends += abs(x - 2 * latest + before) / (2 * HALF - 1) if n >= 2 else 0.0
-        n, sx, sy, sxx, sxy, syy = n + 1, sx + x, sy + y, sxx + x * x, sxy + x * y, syy + y * y
-        before, latest = latest, x
-    scale = (sxy - sx * sy / n) / (syy - sy * sy / n)
-    noise = np.sqrt(max(sxx - sx * sx / n - scale * (sxy - sx * sy / n), 0.0) / (n - 2))
-    if not (noise < 0.25 * bends and n >= 6):
+def grow(corpus: Side, benchmark: Side, reach: int, aligned: Aligned) -> Stretch:
+    """The stretch, up to `reach` values either way, over which the sides agree. Fills `aligned`."""
+    fit, x_origin, y_origin, mean_bend = _fit_windows(corpus, benchmark, aligned)
+    xx, xy, yy = _centred(fit)
+    noise = np.sqrt(max(xx - xy / yy * xy, 0.0) / (fit.n - 2))
+    if not (noise < NOISIEST * mean_bend and fit.n >= FEWEST_OBSERVED):
         return Stretch(0, 0, 0.0, 0.0, 0.0, 0.0)
-    tolerance, first, last = max(4 * noise, 0.02 * bends), -HALF, HALF
+    tolerance = max(TOLERATED_NOISE * noise, TOLERATED_BEND * mean_bend)
+
+    first, last = -HALF, HALF
     for direction in (1, -1):
-        if direction == 1:
-            room = min(
-                (len(xs) - x_span - corpus.anchor) // x_step, (len(ys) - y_span - benchmark.anchor) // y_step
-            )
-        else:
-            room = min(corpus.anchor // x_step, benchmark.anchor // y_step)
-        debt, latest = 0, pairs[1, REACH + direction * HALF]
-        for distance in range(HALF + 1, min(room, reach) + 1):
-            j = direction * distance
-            x = value_at(xs, corpus.anchor + j * x_step, x_span) - x0
-            y = value_at(ys, benchmark.anchor + j * y_step, y_span) - y0
-            if distance <= REACH:
-                pairs[0, REACH + j], pairs[1, REACH + j] = x, y
+        debt, previous_y = 0, aligned.benchmark[REACH + direction * HALF]
+        for away in range(HALF + 1, min(room(corpus, direction), room(benchmark, direction), reach) + 1):
+            j = direction * away
+            x, y = value_at(corpus, j) - x_origin, value_at(benchmark, j) - y_origin
+            if away <= REACH:
+                aligned.corpus[REACH + j], aligned.benchmark[REACH + j] = x, y
             if x != x or y != y:
                 continue
-            mean_x, mean_y = sx / n, sy / n
-            spread = syy - sy * mean_y
-            miss = x - mean_x - (sxy - sx * mean_y) / spread * (y - mean_y)
-            if miss**2 > tolerance**2 * (1 + (y - mean_y) ** 2 / spread):  # a prediction interval
-                debt += 3
-                if debt >= PATIENCE:
+            if _is_misfit(fit, x, y, tolerance):
+                debt += MISFIT_DEBT
+                if debt >= MOST_DEBT:
                     break
                 continue
-            n, sx, sy, sxx, sxy, syy = n + 1, sx + x, sy + y, sxx + x * x, sxy + x * y, syy + y * y
-            debt, latest = max(debt - (y != latest), 0), y  # a shared flat run makes up for no miss
+            fit = _with(fit, x, y)
+            debt, previous_y = max(debt - (y != previous_y), 0), y  # a shared flat run pays off nothing
             if debt == 0:
                 first, last = min(first, j), max(last, j)
-    scale = (sxy - sx * sy / n) / (syy - sy * sy / n)
-    error = np.sqrt(max(1 - scale * (sxy - sx * sy / n) / (sxx - sx * sx / n), 0.0))
-    shift = (sx - scale * sy) / n
-    for j in range(REACH + max(first, -REACH), REACH + min(last, REACH) + 1):
-        pairs[1, j] = scale * pairs[1, j] + shift
-    return Stretch(first, last, scale, x0 + shift - scale * y0, error, tolerance)
+
+    xx, xy, yy = _centred(fit)
+    scale = xy / yy
+    shift = (fit.x - scale * fit.y) / fit.n
+    for index in range(REACH + max(first, -REACH), REACH + min(last, REACH) + 1):
+        aligned.benchmark[index] = scale * aligned.benchmark[index] + shift
+    error = np.sqrt(max(1 - scale * xy / xx, 0.0))
+    return Stretch(first, last, scale, x_origin + shift - scale * y_origin, error, tolerance)
 
 
-@kernel
-def evidence(corpus: Side, benchmark: Side, pairs: np.ndarray) -> tuple[float, int]:
-    """Bits for a copy around the anchors, and how far to the right the sides agree.
+@inlined
+def _fit_windows(corpus: Side, benchmark: Side, aligned: Aligned) -> tuple[Fit, float, float, float]:
+    """The fit over the two windows, its origin in x and in y, and the corpus window's mean bend.
 
-    A glance dismisses most strangers. Exact agreement passes it even without bits: the series may be sparse.
+    The origin is the first observed pair. Sums about it keep their precision at any level.
     """
-    bits, last = 0.0, 0
-    for reach, enough in ((GLANCE, ENOUGH / 8), (REACH, ENOUGH)):
-        stretch = grow(corpus, benchmark, reach, pairs)
-        if stretch.last == 0:
-            break
-        first, last = stretch.first, stretch.last
-        x, y = pairs[0, REACH + first : REACH + last + 1], pairs[1, REACH + first : REACH + last + 1]
-        bits = _bits(x, y, stretch.tolerance, y[:0])
-        if bits >= enough and stretch.error > EXACT:  # strangers share daily and weekly cycles too
-            cycle = _cycle(benchmark, reach)[reach + first : reach + last + 1]
-            bits = min(bits, _bits(x, y, stretch.tolerance, cycle * stretch.scale))
-        if bits < enough and (stretch.error > EXACT or max(-first, last) < reach // 2):
-            break
-    return bits, last
-
-
-@kernel
-def _bits(x: np.ndarray, y: np.ndarray, tolerance: float, cycle: np.ndarray) -> float:
-    """`cycle` holds the change that the benchmark's cycle predicts at each point, or is empty."""
-    surprises, flat = np.zeros(len(x)), 1e-3 * tolerance
-    moving, misses, squares, missed = 0, 0, 0.0, -2
-    for t in range(2, len(x)):
-        change, miss = y[t] - y[t - 1], abs(x[t] - y[t])
-        bend = abs(change - (y[t - 1] - y[t - 2]))
-        if miss > 1.5 * tolerance:
-            misses, missed = misses + 1, t
-        elif bend > flat and abs(change) > flat and miss == miss and t > missed + 2:
-            moving, squares, surprises[t] = moving + 1, squares + miss * miss, min(abs(change), bend)
-            if len(cycle) and abs(change - cycle[t]) < surprises[t]:
-                surprises[t] = abs(change - cycle[t])
-    if moving < 8:
-        return 0.0
-    noise, finest, telling = max(np.sqrt(squares / (moving - 2)), flat), np.inf, 0
-    for surprise in surprises:
-        finest = min(finest, surprise) if surprise > 6 * noise else finest
-        telling += 1 if surprise > 2 * noise else 0
-    if 3 * telling < moving and not len(cycle):
-        return 0.0
-    # Agreement cannot be finer than the data: small counts agree exactly by chance.
-    resolution = max(2 * noise, finest / 4 if finest < np.inf else 0.0)
-    seen, bits, previous, pattern = np.zeros(8192, np.bool_), -4.0 * misses, 0, np.uint64(0)
-    if noise > tolerance / 20:  # where the sides visibly differ, each point that tells nothing counts against
-        bits -= 0.5 * (moving - telling)
-    for t in range(2, len(x)):
-        if surprises[t] > resolution:
-            gain = np.log2(surprises[t] / resolution)
-            event = mix(np.uint64((t - previous) * 4096 + int(3 * gain + 0.5) * 2 + (y[t] > y[t - 1])))
-            pattern = pattern << np.uint64(16) | event >> np.uint64(48)  # the last four events
-            slot = mix(pattern) >> np.uint64(51)
-            if abs(y[t - 1] - y[t - 2]) <= flat:  # when a flat run ends is a surprise too
-                gain += min(np.log2(t - previous), 4.0)
-            bits += 0.0 if seen[slot] else min(gain, 10.0)
-            seen[slot], previous = True, t
-    return bits
-
-
-@kernel
-def _cycle(side: Side, reach: int) -> np.ndarray:
-    """For each point within reach, the change one cycle away; the cycle is the lag that repeats best."""
-    step, span = STEP[side.resampling], SPAN[side.resampling]
-    first = max(-reach, 1 - int(side.anchor) // step)
-    changes = np.empty(min(reach, (len(side.values) - span - side.anchor) // step) - first + 1)
-    for t in range(len(changes)):
-        start = side.anchor + (first + t) * step
-        changes[t] = value_at(side.values, start, span) - value_at(side.values, start - step, span)
-    season, least, cycle = 0, np.inf, np.full(2 * reach + 1, np.nan)
-    for lag in range(2, len(changes) // 3):
-        later, total, count = changes[lag:], 0.0, 0
-        for t in range(len(later)):
-            difference = abs(later[t] - changes[t])
-            total += difference if difference == difference else 0.0
-            count += difference == difference
-        if total / count < 0.9 * least:  # a multiple must be clearly better than the cycle itself
-            season, least = lag, total / count
-    for t in range(len(changes) if season else 0):
-        cycle[reach + first + t] = changes[t - season if t >= season else t + season]
-    return cycle
+    fit, x_origin, y_origin = Fit(0.0, 0.0, 0.0, 0.0, 0.0, 0.0), 0.0, 0.0
+    mean_bend, last_x, before_last_x = 0.0, 0.0, 0.0
+    for j in range(-HALF, HALF + 1):
+        x, y = value_at(corpus, j), value_at(benchmark, j)
+        if x != x or y != y:
+            aligned.corpus[REACH + j] = aligned.benchmark[REACH + j] = np.nan
+            continue
+        if fit.n == 0:
+            x_origin, y_origin = x, y
+        x, y = x - x_origin, y - y_origin
+        aligned.corpus[REACH + j], aligned.benchmark[REACH + j] = x, y
+        if fit.n >= 2:
+            mean_bend += abs(x - 2 * last_x + before_last_x) / (WINDOW_POINTS - 2)
+        fit, last_x, before_last_x = _with(fit, x, y), x, last_x
+    return fit, x_origin, y_origin, mean_bend

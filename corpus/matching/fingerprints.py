@@ -1,296 +1,240 @@
-"""Fingerprints of 17-point windows that survive cropping, rescaling, shifting and mild rounding.
+"""Which windows of a series are fingerprinted.
 
-Windows are centred on landmarks, the sharpest bends of their neighbourhood, so that a series and its
-copy choose the same ones wherever the copy was cut. A view is the series resampled by one factor, as
-means or as every k-th point; it is fingerprinted at every phase, but only at a few landmarks.
+A series and its copy must choose the same windows, wherever the copy was cut and however it was scaled.
+So windows are centred on landmarks. With bend[t] = |x[t + 1] - 2 x[t] + x[t - 1]|, a landmark is a point
+whose bend is the largest within some radius. One point in 2 * radius + 1 is one.
 
-A key is, from the top: 32 signs of random projections of the window's changes, 14 bits of one more
-projection, 12 bits of wider context (which tells apart the identical windows of sparse counts), and the
-view. A check holds four more projections, a byte each. Similar windows have neighbouring keys.
+The series as it is gets a fingerprint at every landmark. Its other views have over a thousand phases between
+them, so each phase gets only a few.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from corpus.jit import inlined, inner, kernel, variable
-from corpus.matching.duplicates import fixed_weights
+from corpus.jit import inlined, inner, kernel, unsigned, variable
+from corpus.matching.keys import (
+    CHANGES,
+    FINGERPRINT,
+    HALF,
+    LANES,
+    Lanes,
+    append_fingerprints,
+    empty_lanes,
+    put_window,
+)
+from corpus.matching.views import PLAIN, SPAN, STEP
 
-FACTORS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 24, 30, 48, 60, 96, 144, 168, 288)
-STEP = np.array([1, *FACTORS, *FACTORS])  # per view: points from one value to the next
-SPAN = np.array([1, *FACTORS, *[1] * len(FACTORS)])  # per view: points averaged in a value
-USUAL = 24  # larger factors have so many phases that each gets fewer fingerprints
-SPACING = 512  # a long view has a fingerprint this often
-SHORTEST = np.where(
-    STEP <= USUAL, 28, 100
-)  # per view: the fewest values that are worth a look at every phase
-HALF = 8  # a window is its centre and 8 points on either side
-CHANGES = 2 * HALF
-RARE, COMMON = 7, 4  # landmark radii: stored (1 point in 15) and looked up (1 in 9, the rare ones too)
-TIE = 1.001  # bends closer than this are equal, and the first wins
-SHORT = 64  # a series of at most this length may lack a landmark: all its windows are used
-SEGMENT, OVERLAP = 1 << 18, 1 << 13  # long series are fingerprinted in overlapping segments
-SEARCH = 128  # values of a view that are searched for one landmark
-CONTEXT = 32
-LANES = 136  # windows described at once, side by side so that it vectorises; no power of two, for the cache
+# The corpus uses the smaller radius, so its landmarks include the benchmark's even if rounding moves a bend.
+BENCHMARK_RADIUS, CORPUS_RADIUS = 7, 4
+TIE = 1.001  # bends within this ratio count as equal, and the first wins: rounding must not decide
+SHORT = 64  # a series of at most this length may lack a landmark, so all its windows are used
+STEPPED = 3  # a series in which under one point in this many moves is made of steps or sparse counts
 
-ENTRY = np.dtype([("key", "u8"), ("check", "u4"), ("position", "u4")])
-CONTEXT_WEIGHTS = fixed_weights(1, 2 * CONTEXT)[0]
+# Segments bound the memory. They overlap by 28 values of the coarsest view, so every window lies in one.
+SEGMENT, OVERLAP = 2**18, 2**13
 
-
-def _directions() -> np.ndarray:
-    """[37, 16] unit vectors, blind to drift, and orthogonal in groups of 15 so that signs repeat less."""
-    rows = fixed_weights(37, CHANGES)
-    rows -= rows.mean(1, keepdims=True)
-    for d, row in enumerate(rows):
-        for earlier in rows[d - d % 15 : d]:
-            row -= (row * earlier).sum() * earlier
-        row /= np.sqrt((row * row).sum())
-    return rows.astype(np.float32)
-
-
-DIRECTIONS = _directions()
-DRIFT, GAIN, MOVES = CHANGES + 1, CHANGES + 2, CHANGES + 3  # the last rows of Workspace.windows
-FILLED, SUMS, SEEN, BEND, RIVAL, LANDMARKS, RUNS, STARTS = range(8)  # Workspace.rows
-NORM = CHANGES + len(DIRECTIONS)  # the last row of Workspace.shapes
+LARGEST_USUAL_STEP = 24  # larger steps have so many phases that each gets fewer probes
+# A view of fewer values is skipped: it could hardly prove a copy or, at a large step, repay its phases.
+SHORTEST_VIEW = np.where(STEP <= LARGEST_USUAL_STEP, 28, 100)
+PROBE_SPACING = 512  # values between probes at most, which bounds the overlap that can be missed
+PROBE_LENGTH = 128  # values that a probe searches for a landmark; about eight lie among them
+PROBE_LEAD, LONE_PROBE_LEAD = 20, 50  # it starts this far before its place, to find its landmark near there
+BUSY_ENOUGH = 2  # a probe ends at a landmark with at most this many unbent neighbours
 
 
 class Workspace(NamedTuple):
-    entries: np.ndarray
-    rows: np.ndarray  # [8, segment]
-    windows: np.ndarray  # [17 + 3, LANES], flat
-    shapes: np.ndarray  # [16 + 37 + 1, LANES], flat
-    signs: np.ndarray  # [LANES]
+    """The loaded segment, and arrays that are reused from one segment to the next."""
+
+    filled: np.ndarray  # the segment less its first observed value, with gaps filled forward
+    sums: np.ndarray  # sums[t]: of the observed values in filled[:t]
+    counts: np.ndarray  # counts[t]: how many those are
+    fingerprints: np.ndarray  # the results
+    lanes: Lanes
+    bends: np.ndarray
+    rival_bends: np.ndarray  # the largest within the radius of each point
+    landmarks: np.ndarray
+    resampled: np.ndarray  # a probe's values, or the segment without its repeats
+    run_starts: np.ndarray  # where each value of the latter lies in the segment
 
 
 def workspace(offsets: np.ndarray) -> Workspace:
-    size = min(np.diff(offsets).max(), SEGMENT) + 2 * SEARCH
-    shapes = np.zeros((CHANGES + len(DIRECTIONS) + 1) * LANES, np.float32)
-    windows, signs = np.zeros((CHANGES + 4) * LANES), np.zeros(LANES, np.uint32)
-    return Workspace(np.empty(3 * size, ENTRY), np.empty((8, size)), windows, shapes, signs)
+    """Large enough for any of the series with these offsets."""
+    size = min(np.diff(offsets).max(), SEGMENT) + 2 * PROBE_LENGTH
+    return Workspace(
+        filled=np.empty(size),
+        sums=np.empty(size),
+        counts=np.empty(size),
+        fingerprints=np.empty(most_fingerprints(size), FINGERPRINT),
+        lanes=empty_lanes(),
+        bends=np.empty(size),
+        rival_bends=np.empty(size),
+        landmarks=np.empty(size, np.int64),
+        resampled=np.empty(size),
+        run_starts=np.empty(size, np.int64),
+    )
+
+
+@inlined
+def most_fingerprints(points: int) -> int:
+    """A bound: plain windows number under 2 a point, and the probes of all views' phases under 3."""
+    return 3 * points
 
 
 @kernel
-def segments(length: int) -> range:
+def segment_starts(length: int) -> range:
     return range(0, max(length - OVERLAP, 1), SEGMENT - OVERLAP)
 
 
 @inner
-def load(x: np.ndarray, work: Workspace) -> None:
-    """Take in a segment: its values, filled forward, and running sums and counts of those observed."""
-    filled, sums, seen = work.rows[FILLED], work.rows[SUMS], work.rows[SEEN]
-    level, total, observed = 0.0, 0.0, 0
+def load_segment(x: np.ndarray, work: Workspace) -> None:
+    level = 0.0  # taken out, so that the running sums keep their precision
     for t in range(len(x)):
         if x[t] == x[t]:
             level = np.float64(x[t])
             break
-    value = 0.0
+    value, total, observed = 0.0, 0.0, 0
     for t in range(len(x)):
-        sums[t], seen[t] = total, observed
+        work.sums[t], work.counts[t] = total, observed
         if x[t] == x[t]:
             value, observed = x[t] - level, observed + 1
             total += value
-        filled[t] = value
-    sums[len(x)], seen[len(x)] = total, observed
+        work.filled[t] = value
+    work.sums[len(x)], work.counts[len(x)] = total, observed
 
 
 @inner
-def plain_entries(length: int, radius: int, work: Workspace) -> int:
-    """Fingerprint the loaded segment at its landmarks; return how many entries were written."""
-    x = work.rows[FILLED, :length]
-    count, after, moves = _landmark_entries(x, radius, work, variable(0)), x[1:], 0
-    for t in range(len(after)):
-        moves += after[t] != x[t]
-    if not CHANGES < moves < length // 3:
+def plain_fingerprints(length: int, radius: int, work: Workspace) -> int:
+    """Fingerprint the loaded segment at its landmarks, and return how many fingerprints there are.
+
+    Steps and sparse counts say little in 17 points, so they are also fingerprinted without their repeats.
+    """
+    x = work.filled[:length]
+    count = _at_landmarks(x, radius, work, variable(0))
+    following, moves = x[1:], 0
+    for t in range(len(following)):
+        moves += following[t] != x[t]
+    if not CHANGES < moves < length // STEPPED:
         return count
-    # Steps and sparse counts say little in 17 points: also fingerprint them with their repeats removed.
-    runs, starts, kept = work.rows[RUNS], work.rows[STARTS], 0
-    for t in range(HALF, length - HALF):
-        runs[np.uint64(kept)], starts[np.uint64(kept)] = x[t], t
-        kept += x[t] != x[t - 1]
-    total = _landmark_entries(runs[:kept], radius, work, count)
-    for e in range(count, total):
-        work.entries[e].position = starts[work.entries[e].position]
+    runs = 0
+    for t in range(HALF, length - HALF):  # a repeat is written too, and overwritten: that spares a branch
+        work.resampled[unsigned(runs)], work.run_starts[unsigned(runs)] = x[t], t
+        runs += x[t] != x[t - 1]
+    total = _at_landmarks(work.resampled[:runs], radius, work, count)
+    for fingerprint in work.fingerprints[count:total]:
+        fingerprint.position = work.run_starts[fingerprint.position]
     return total
 
 
 @inner
-def _landmark_entries(x: np.ndarray, radius: int, work: Workspace, count: int) -> int:
-    centres, entries, windows = len(x) - CHANGES, work.entries, work.windows
-    bend, rival = work.rows[BEND], work.rows[RIVAL]
-    bent, middle, after = bend[1:], x[1:], x[2:]
-    for t in range(len(after)):
-        bent[t] = abs(after[t] - 2 * middle[t] + x[t])
-    for t in range(centres):
-        rival[t] = 0 if len(x) > SHORT else -1
-    for j in range(1, radius + 1 if len(x) > SHORT else 0):
-        left, right = bend[HALF - j :], bend[HALF + j :]
-        for t in range(centres):
-            rival[t] = max(rival[t], max(left[t] * TIE, right[t] * (1 / TIE)))
-    found, own, landmarks = 0, bend[HALF:], work.rows[LANDMARKS]
-    for t in range(centres):
-        landmarks[np.uint64(found)] = t
-        found += own[t] > rival[t]
-    for batch in range(0, found, LANES):
-        lanes = min(LANES, found - batch)
-        for lane in range(lanes):
-            first = np.uint64(np.int64(landmarks[batch + lane]))
-            for t in range(CHANGES + 1):
-                windows[_at(t, lane)] = x[first + np.uint64(t)]
-            entries[count + lane].key, entries[count + lane].position = 0, first + np.uint64(HALF)
-        count = _describe(x, work, count, lanes)
+def _at_landmarks(x: np.ndarray, radius: int, work: Workspace, count: int) -> int:
+    """Append the fingerprints at x's landmarks to the `count` that there are, and return the new count."""
+    found = _find_landmarks(x, radius, work)
+    for first in range(0, found, LANES):
+        used = min(LANES, found - first)
+        for lane in range(used):
+            centre = work.landmarks[first + lane]
+            put_window(work.lanes, lane, x, centre, variable(PLAIN), centre)
+        count = append_fingerprints(work.lanes, used, x, work.fingerprints, count)
     return count
-
-
-@inner
-def view_entries(points: int, density: float, work: Workspace) -> int:
-    """Fingerprint each phase of each view of the loaded segment, at density * sqrt(its length) landmarks."""
-    x, sums, seen = work.rows[FILLED, :points], work.rows[SUMS], work.rows[SEEN]
-    values, bend, entries, windows = work.rows[RIVAL], work.rows[BEND], work.entries, work.windows
-    gaps, count, lanes = seen[points] < points, variable(0), variable(0)
-    for view in range(1, len(STEP)):
-        step, span = STEP[view], SPAN[view]
-        length = (points - span + 1) // step  # of the shortest phase
-        if length < SHORTEST[view]:
-            continue
-        probes = max(int(density * np.sqrt(length) + 0.5) if step <= USUAL else 1, length // SPACING)
-        for probe in range(probes):
-            first = max((2 * probe + 1) * length // (2 * probes) - (20 if probes > 1 else 50), 0)
-            room = min(length - first, SEARCH)
-            for start in range(first * step, (first + 1) * step):
-                # Some tools average the observed points of a group with a gap, and some call it missing.
-                for needed in (1, span):
-                    centre, partial = _walk(
-                        x, sums, seen, gaps, needed, start, step, span, room, values, bend
-                    )
-                    if centre == 0 and length < SHORT:  # its copy is short too, and so has all its windows
-                        centre = HALF
-                    if centre:
-                        for t in range(CHANGES + 1):
-                            windows[_at(t, lanes)] = values[np.uint64(centre - HALF + t)]
-                        entries[count + lanes].key, entries[count + lanes].position = (
-                            view,
-                            start + centre * step,
-                        )
-                        lanes += 1
-                    if lanes == LANES:
-                        count, lanes = _describe(x, work, count, lanes), 0
-                    if not partial:
-                        break
-    return _describe(x, work, count, lanes) if lanes else count
 
 
 @inlined
-def _walk(
-    x: np.ndarray,
-    sums: np.ndarray,
-    seen: np.ndarray,
-    gaps: bool,
-    needed: int,
-    start: int,
-    step: int,
-    span: int,
-    room: int,
-    values: np.ndarray,
-    bend: np.ndarray,
+def _find_landmarks(x: np.ndarray, radius: int, work: Workspace) -> int:
+    """Fill work.landmarks with those that have a whole window around them, and return their number."""
+    bends, rivals, centres = work.bends, work.rival_bends, range(len(x) - CHANGES)  # counted from HALF
+    if len(x) <= SHORT:
+        for t in centres:
+            work.landmarks[t] = HALF + t
+        return max(len(x) - CHANGES, 0)
+    for t in range(len(x) - 2):
+        bends[unsigned(t + 1)] = abs(x[unsigned(t + 2)] - 2 * x[unsigned(t + 1)] + x[t])
+    for t in centres:
+        rivals[t] = 0
+    for away in range(1, radius + 1):
+        earlier, later = bends[HALF - away :], bends[HALF + away :]
+        for t in centres:
+            rivals[t] = max(rivals[t], max(earlier[t] * TIE, later[t] * (1 / TIE)))
+    found = 0
+    for t in centres:  # as above, without a branch
+        work.landmarks[unsigned(found)] = HALF + t
+        found += bends[unsigned(HALF + t)] > rivals[t]
+    return found
+
+
+@inner
+def view_fingerprints(points: int, density: float, work: Workspace) -> int:
+    """Fingerprint every phase of every resampled view of the loaded segment, and return the count.
+
+    A view of n values is probed at density * sqrt(n) evenly spaced places, each for one landmark. The other
+    side of the comparison is plain and has all its landmarks, so one probe inside a copy is enough.
+    """
+    x, lanes = work.filled[:points], work.lanes
+    has_gaps, count, used = work.counts[points] < points, variable(0), variable(0)
+    for view in range(PLAIN + 1, len(STEP)):
+        step, span = STEP[view], SPAN[view]
+        length = (points - span + 1) // step  # of the shortest phase
+        if length < SHORTEST_VIEW[view]:
+            continue
+        probes = int(density * np.sqrt(length) + 0.5) if step <= LARGEST_USUAL_STEP else 1
+        probes = max(probes, length // PROBE_SPACING)
+        for probe in range(probes):
+            place = (2 * probe + 1) * length // (2 * probes)
+            first = max(place - (PROBE_LEAD if probes > 1 else LONE_PROBE_LEAD), 0)
+            values = min(length - first, PROBE_LENGTH)
+            for start in range(first * step, (first + 1) * step):  # each phase
+                # Where some of a value's points are missing, some tools average the rest and some give none.
+                for needed in (1, span):
+                    centre, met_partial_gap = _probe(work, has_gaps, needed, start, step, span, values)
+                    if centre == 0 and length < SHORT:  # its copy is short too, and so has all its windows
+                        centre = HALF
+                    if centre:
+                        put_window(lanes, used, work.resampled, centre, view, start + centre * step)
+                        used += 1
+                    if used == LANES:
+                        count, used = append_fingerprints(lanes, used, x, work.fingerprints, count), 0
+                    if not met_partial_gap:
+                        break
+    return append_fingerprints(lanes, used, x, work.fingerprints, count) if used else count
+
+
+@inlined
+def _probe(
+    work: Workspace, has_gaps: bool, needed: int, start: int, step: int, span: int, values: int
 ) -> tuple[int, bool]:
-    """Fill `values` with a view up to a busy, rare landmark: its index or 0, and if a group had a gap."""
-    centre, top, before, last, partial = HALF, -1.0, 0.0, np.nan, False
-    best, fewest = 0, CHANGES
-    for j in range(room):
-        a, b = np.uint64(start + j * step), np.uint64(start + j * step + span)
-        value = x[a] if span == 1 else sums[b] - sums[a]
-        if gaps:
-            observed = seen[b] - seen[a]
-            value, partial = value / observed if observed >= needed else last, partial | (0 < observed < span)
-        sharpness = abs(value - 2 * last + before)  # of point j - 1
-        values[j], bend[j], before, last = value, sharpness, last, value
+    """Resample from the point `start` on into work.resampled, only until a good landmark has been passed.
+
+    A value with under `needed` observed points repeats the last. Returns the landmark's index, or 0 for none,
+    and whether any value had some of its points missing but not all. The quiet windows of sparse counts are
+    all alike, so of several landmarks the one with the fewest unbent neighbours is taken.
+    """
+    last, before_last, met_partial_gap = np.nan, 0.0, False
+    candidate, largest_bend = HALF, -1.0
+    best, fewest_unbent = 0, CHANGES
+    for j in range(values):
+        low, high = unsigned(start + j * step), unsigned(start + j * step + span)
+        value = work.filled[low] if span == 1 else work.sums[high] - work.sums[low]  # scale does not matter
+        if has_gaps:
+            observed = work.counts[high] - work.counts[low]
+            value = value / observed if observed >= needed else last
+            met_partial_gap |= 0 < observed < span
+        bend = abs(value - 2 * last + before_last)  # at j - 1
+        work.resampled[j], work.bends[unsigned(max(j - 1, 0))] = value, bend
+        last, before_last = value, last
         if j <= HALF:
             continue
-        centre = max(centre, (j - 1) * (sharpness > TIE * top))  # no branch to mispredict
-        top = sharpness if sharpness > top else top
-        if j == centre + HALF:
-            found, own, straight = True, bend[np.uint64(centre + 1)], 0
-            for k in range(1, RARE + 1):
-                found &= own > TIE * bend[np.uint64(centre + 1 - k)]
-                straight += (bend[np.uint64(centre + 1 - k)] == 0) + (bend[np.uint64(centre + 1 + k)] == 0)
-            if found and straight < fewest:  # the quiet windows of sparse counts are all alike: look further
-                best, fewest = centre, straight
-            if fewest <= 2:
+        candidate = max(candidate, (j - 1) * (bend > TIE * largest_bend))  # j - 1 if it bends more; no branch
+        largest_bend = bend if bend > largest_bend else largest_bend
+        if j == candidate + HALF:  # its window is complete, and no later bend has beaten it
+            beats_earlier, unbent = True, 0
+            for away in range(1, BENCHMARK_RADIUS + 1):
+                earlier = work.bends[unsigned(candidate - away)]
+                later = work.bends[unsigned(candidate + away)]
+                beats_earlier &= work.bends[unsigned(candidate)] > TIE * earlier
+                unbent += (earlier == 0) + (later == 0)
+            if beats_earlier and unbent < fewest_unbent:
+                best, fewest_unbent = candidate, unbent
+            if fewest_unbent <= BUSY_ENOUGH:
                 break
-            centre, top = j, -1.0
-    return best, partial
-
-
-@kernel
-def _at(row: int, lane: int) -> np.uint64:
-    """Unsigned, or numba's handling of negative indices would stop the loops from vectorising."""
-    return np.uint64(row * LANES + lane)
-
-
-@inner
-def _describe(x: np.ndarray, work: Workspace, count: int, lanes: int) -> int:
-    """Complete the entries of the waiting windows, drop the shapeless, and return the new count."""
-    entries, shapes, signs, windows = work.entries, work.shapes, work.signs, work.windows
-    _project(windows, shapes, signs, (lanes + 7) // 8 * 8)
-    waiting = entries[count:]
-    for lane in range(lanes):
-        gain, moves = windows[_at(GAIN, lane)], windows[_at(MOVES, lane)]
-        if moves < 3 or not gain * abs(windows[_at(DRIFT, lane)]) < 1e4:
-            continue
-        flip = signs[lane] & np.uint32(1)  # a negated copy gets the same key
-        code = np.uint32((signs[lane] ^ np.uint32(0xFFFFFFFF * flip)) * np.uint32(0x9E3779B1))  # scattered
-        scale, check = (1.0 - 2.0 * flip) * shapes[_at(NORM, lane)], 0
-        for d in range(33, 37):
-            check = check << 8 | int(128 + 127 * scale * shapes[_at(CHANGES + d, lane)])
-        rank = int(8192 + 8191 * scale * shapes[_at(CHANGES + 32, lane)])
-        view, centre, context = np.int64(waiting[lane].key), np.int64(waiting[lane].position), 0
-        if moves < 14 and view == 0 and CONTEXT <= centre < len(x) - CONTEXT:
-            around, total = x[centre - CONTEXT : centre + CONTEXT], 0.0
-            for t in range(len(around)):
-                total += (around[t] - around[CONTEXT]) * CONTEXT_WEIGHTS[t]
-            total *= 16 * gain * (1.0 - 2.0 * flip)
-            context = int(np.floor(total)) & 4095 if abs(total) < 1e15 else 0
-        entry = entries[np.uint64(count)]
-        entry.key = np.uint64(code) << np.uint64(32) | np.uint64(rank << 18 | context << 6 | view)
-        entry.check, entry.position = check, centre
-        count += 1
-    return count
-
-
-@inner
-def _project(windows: np.ndarray, shapes: np.ndarray, signs: np.ndarray, lanes: int) -> None:
-    """Free each window's changes of drift and scale, and project them on the directions."""
-    for lane in range(lanes):
-        drift, size, moves = (windows[_at(CHANGES, lane)] - windows[lane]) / CHANGES, 0.0, 0.0
-        for t in range(CHANGES):
-            change = windows[_at(t + 1, lane)] - windows[_at(t, lane)]
-            size += abs(change - drift)
-            moves += 1.0 if change != 0 else 0.0
-        windows[_at(DRIFT, lane)], windows[_at(GAIN, lane)], windows[_at(MOVES, lane)] = (
-            drift,
-            HALF / size,
-            moves,
-        )
-        shapes[_at(NORM, lane)], signs[lane] = 0, 0
-    for t in range(CHANGES):
-        for lane in range(lanes):
-            change = windows[_at(t + 1, lane)] - windows[_at(t, lane)]
-            unit = np.float32((change - windows[_at(DRIFT, lane)]) * windows[_at(GAIN, lane)])
-            shapes[_at(t, lane)] = unit / (np.float32(1) + abs(unit))  # one spike must not drown the rest
-    for lane in range(lanes):
-        norm = np.float32(0)
-        for t in range(CHANGES):
-            norm += shapes[_at(t, lane)] * shapes[_at(t, lane)]
-        shapes[_at(NORM, lane)] = np.float32(1) / np.sqrt(norm)
-    for d in range(len(DIRECTIONS)):
-        for lane in range(lanes):
-            projection = np.float32(0)
-            for t in range(CHANGES):
-                projection += shapes[_at(t, lane)] * DIRECTIONS[d, t]
-            shapes[_at(CHANGES + d, lane)] = projection
-    for lane in range(lanes):
-        bits = np.uint32(0)
-        for d in range(32):
-            bits |= np.uint32(shapes[_at(CHANGES + d, lane)] > 0) << np.uint32(d)
-        signs[lane] = bits
+            candidate, largest_bend = j, -1.0
+    return best, met_partial_gap

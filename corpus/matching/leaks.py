@@ -4,18 +4,26 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from corpus.errors import UserError
-from corpus.matching.fingerprints import ENTRY, SPAN, STEP, workspace
-from corpus.matching.search import Benchmark, Table, benchmark_entries, search, sorted_table
+from corpus.matching.fingerprints import workspace
+from corpus.matching.keys import FINGERPRINT
+from corpus.matching.search import BenchmarkArrays, benchmark_fingerprints, search
+from corpus.matching.table import Table, sorted_table
+from corpus.matching.views import SPAN, STEP
 from corpus.matching.whole import WholeSeries
 from corpus.packed import Packed
 
-VERSION = 1  # raise it whenever the same inputs could match differently
-MOST_POINTS = 2**31
-BATCH_POINTS = 1 << 21
+MATCHER_VERSION = 1  # raise it whenever the same inputs could match differently
+MOST_POINTS = 2**31  # positions and the tables' bucket starts have 32 bits
+INDEXED_AT_ONCE = 2**21  # points, whose fingerprints take 100 MB of room
+LEVEL_SAMPLE = 64  # values whose median is a series' level
+# For describing a match in words only:
+NOTICEABLE = 0.01  # a relative change of scale or level that is more than the fit's own error
+ROUNDED_ERROR = 1e-5  # an error above that of storing both sides as float32
 
 
 @dataclass(frozen=True)
@@ -49,13 +57,13 @@ class LeakIndex:
     fingerprint: str  # of the names, the values and the matcher's version
     levels: np.ndarray  # a benchmark series is level + unit * its stored values
     units: np.ndarray
-    arrays: Benchmark
+    arrays: BenchmarkArrays
     whole: WholeSeries
 
     @classmethod
     def build(cls, series: Iterable[tuple[str, np.ndarray]]) -> "LeakIndex":
         """Index (name, values) pairs, in time and memory linear in their points."""
-        digest = hashlib.sha256(f"leak index {VERSION}".encode())
+        digest = hashlib.sha256(f"leak index {MATCHER_VERSION}".encode())
         names, levels, units, keys, offsets, stored = [], [], [], [], [0], bytearray()
         for name, values in series:
             if offsets[-1] + len(values) >= MOST_POINTS:
@@ -71,8 +79,8 @@ class LeakIndex:
             offsets.append(offsets[-1] + len(standard))
             stored += standard.data
         packed = Packed(np.frombuffer(stored, np.float32), np.array(offsets))
-        views = _table(packed, views=True)  # the larger table first, while there is most room to sort
-        arrays = Benchmark(packed.values, packed.offsets, _table(packed, views=False), views)
+        resampled = _table(packed, resampled=True)  # the larger table first, while there is most room to sort
+        arrays = BenchmarkArrays(packed.values, packed.offsets, _table(packed, resampled=False), resampled)
         whole = WholeSeries.build(keys, np.diff(offsets))
         return cls(names, digest.hexdigest(), np.array(levels), np.array(units), arrays, whole)
 
@@ -87,9 +95,9 @@ class LeakIndex:
         """One match for each series that holds a copy, in series order. It does not depend on the others."""
         if not len(packed) or not self.points:
             return []
-        values, offsets, plain, views = self.arrays
-        arrays = Benchmark(
-            _frozen(values), _frozen(offsets), Table(*map(_frozen, plain)), Table(*map(_frozen, views))
+        values, offsets, plain, resampled = self.arrays
+        arrays = BenchmarkArrays(
+            _frozen(values), _frozen(offsets), Table(*map(_frozen, plain)), Table(*map(_frozen, resampled))
         )
         hits = search(_frozen(packed.values), _frozen(packed.offsets), arrays, workspace(packed.offsets))
         rest = np.setdiff1d(np.arange(len(packed)), hits["series"])
@@ -112,33 +120,44 @@ class LeakIndex:
         )
 
     def _explain(self, hit: np.void, length: int) -> Match:
-        i = int(hit["benchmark"])
-        start, stop, step, span = _extent(hit, hit["corpus_view"], hit["anchor"])
-        other = _extent(hit, hit["benchmark_view"], hit["benchmark_anchor"])
-        other_start, other_stop, other_step, other_span = other
-        other_length = self.arrays.offsets[i + 1] - self.arrays.offsets[i]
-        scale = float(hit["scale"] / self.units[i])
-        shift = float(hit["shift"] - scale * self.levels[i])
+        """A hit as a match: in points, and in the benchmark's own units. `length` is the corpus series'."""
+        series = int(hit["benchmark_series"])
+        ours = _extent(hit, hit["corpus_view"], hit["corpus_anchor"])
+        theirs = _extent(hit, hit["benchmark_view"], hit["benchmark_anchor"])
+        their_length = self.arrays.offsets[series + 1] - self.arrays.offsets[series]
+        scale = float(hit["scale"] / self.units[series])
+        shift = float(hit["shift"] - scale * self.levels[series])
 
-        summed = span * other_span > 1 and abs(scale * span / other_span - 1) < 0.01
-        resampled = f"{'sum' if summed else 'mean'} of {span * other_span}"
-        resampled = resampled if span * other_span > 1 else f"1 point in {step * other_step}"
-        words = {
-            "cropped": other_stop - other_start <= other_length - 2 * other_step,
-            "embedded": stop - start <= length - 2 * step,
-            f"corpus is {resampled}": other_step > 1,
-            f"benchmark is {resampled}": step > 1,
-            "rescaled": not summed and abs(scale - 1) > 0.01,
-            "shifted": abs(shift) > 0.01 * (abs(hit["scale"]) + abs(scale * self.levels[i])),
-            "rounded": hit["error"] > 1e-5,
+        span, step = max(ours.span, theirs.span), max(ours.step, theirs.step)  # one side is plain
+        summed = span > 1 and abs(scale * ours.span / theirs.span - 1) < NOTICEABLE
+        resampled = f"{'sum' if summed else 'mean'} of {span}" if span > 1 else f"1 point in {step}"
+        spread_and_level = abs(hit["scale"]) + abs(scale * self.levels[series])
+        words = {  # resampling alone can lose up to a step at either end
+            "cropped": theirs.stop - theirs.start <= their_length - 2 * theirs.step,
+            "embedded": ours.stop - ours.start <= length - 2 * ours.step,
+            f"corpus is {resampled}": theirs.step > 1,
+            f"benchmark is {resampled}": ours.step > 1,
+            "rescaled": not summed and abs(scale - 1) > NOTICEABLE,
+            "shifted": abs(shift) > NOTICEABLE * spread_and_level,
+            "rounded": hit["error"] > ROUNDED_ERROR,
         }
         return Match(
-            int(hit["series"]),
-            self.names[i],
-            ", ".join(word for word, holds in words.items() if holds) or "exact",
-            *(start, stop, other_start, other_stop),
-            *(scale, shift, float(hit["error"]), float(hit["evidence"])),
-            *(i, step, span, other_step, other_span),
+            series=int(hit["series"]),
+            benchmark=self.names[series],
+            transform=", ".join(word for word, holds in words.items() if holds) or "exact",
+            start=ours.start,
+            stop=ours.stop,
+            benchmark_start=theirs.start,
+            benchmark_stop=theirs.stop,
+            scale=scale,
+            shift=shift,
+            error=float(hit["error"]),
+            evidence=float(hit["evidence"]),
+            benchmark_series=series,
+            step=ours.step,
+            span=ours.span,
+            benchmark_step=theirs.step,
+            benchmark_span=theirs.span,
         )
 
 
@@ -147,23 +166,27 @@ def _standardise(values: np.ndarray) -> tuple[float, float, np.ndarray]:
     observed = values[~np.isnan(values)]
     if not len(observed):
         return 0.0, 1.0, np.full(len(values), np.nan, np.float32)
-    sample = np.sort(observed[:: 1 + len(observed) // 64])
+    sample = np.sort(observed[:: 1 + len(observed) // LEVEL_SAMPLE])
     level = float(sample[len(sample) // 2])
     unit = float(np.abs(observed - level).mean()) or 1.0
     return level, unit, ((values - level) / unit).astype(np.float32)
 
 
-def _table(packed: Packed, views: bool) -> Table:
-    cuts = np.searchsorted(packed.offsets, np.arange(0, len(packed.values), BATCH_POINTS))
+def _table(packed: Packed, resampled: bool) -> Table:
+    """The table of these series' plain fingerprints, or of their resampled views'."""
+    cuts = np.searchsorted(packed.offsets, np.arange(0, len(packed.values), INDEXED_AT_ONCE))
     stored = bytearray()  # grows in place, where a list and a concatenation would need twice the memory
     for first, stop in pairwise(np.unique([*cuts, len(packed)])):
         offsets = packed.offsets[first : stop + 1]
-        entries = benchmark_entries(
-            _frozen(packed.values[offsets[0] : offsets[-1]]), offsets - offsets[0], views, workspace(offsets)
+        found = benchmark_fingerprints(
+            _frozen(packed.values[offsets[0] : offsets[-1]]),
+            offsets - offsets[0],
+            resampled,
+            workspace(offsets),
         )
-        entries["position"] += np.uint32(offsets[0])
-        stored += entries.view(np.uint8).data
-    return sorted_table(np.frombuffer(stored, ENTRY))
+        found["position"] += np.uint32(offsets[0])
+        stored += found.view(np.uint8).data
+    return sorted_table(np.frombuffer(stored, FINGERPRINT))
 
 
 def _frozen(array: np.ndarray) -> np.ndarray:
@@ -173,12 +196,22 @@ def _frozen(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def _extent(hit: np.void, view: int, anchor: int) -> tuple[int, int, int, int]:
+class Extent(NamedTuple):
+    """One side of a match, in points of its series."""
+
+    start: int
+    stop: int
+    step: int
+    span: int
+
+
+def _extent(hit: np.void, view: int, anchor: int) -> Extent:
     step, span = int(STEP[view]), int(SPAN[view])
-    return int(anchor + hit["first"] * step), int(anchor + hit["last"] * step + span), step, span
+    return Extent(int(anchor + hit["first"] * step), int(anchor + hit["last"] * step + span), step, span)
 
 
 def _means(values: np.ndarray, starts: np.ndarray, span: int) -> np.ndarray:
-    groups = values[starts[:, None] + np.arange(span)].astype(np.float64)
-    seen = (~np.isnan(groups)).sum(1)
-    return np.nansum(groups, 1) / np.where(seen, seen, np.nan)
+    """The mean of the observed points among the `span` from each start."""
+    points = values[starts[:, None] + np.arange(span)].astype(np.float64)
+    observed = (~np.isnan(points)).sum(1)
+    return np.nansum(points, 1) / np.where(observed, observed, np.nan)

@@ -1,6 +1,7 @@
 """Copies of whole benchmark series that are too short or too sparse for any stretch to prove it.
 
-Four sales in 51 months could be anyone's. The same 51 values from first to last are the same series.
+A few sales in 51 months give too little evidence for an alignment. But if all 51 values agree from first to
+last, it is the same series. So these copies are found as duplicates are, by their keys.
 """
 
 from dataclasses import dataclass
@@ -8,12 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from corpus.jit import kernel
-from corpus.matching.alignment import ENOUGH
 from corpus.matching.duplicates import DUPLICATE_KEYS, duplicate_keys
+from corpus.matching.evidence import ENOUGH
 from corpus.matching.search import HIT
 from corpus.packed import Packed
 
-FEWEST_BENDS = 7  # more than two spikes; zeros, flat runs and straight lines have none
+FEWEST_BENDS = 7  # a spike has three, so more than two spikes; flat runs and straight lines have none
+SMALLEST_BEND = 0.02  # of the slopes on either side: less is the rounding of a straight line
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +44,12 @@ class WholeSeries:
         equal = self.keys[places] == keys
         rows = np.flatnonzero(equal.any(1))
         hits = np.zeros(len(rows), HIT)
-        hits["series"], hits["benchmark"] = among[rows], self.owners[places[rows, equal[rows].argmax(1)]]
+        hits["series"] = among[rows]
+        hits["benchmark_series"] = self.owners[places[rows, equal[rows].argmax(1)]]
         hits["evidence"] = ENOUGH  # the width of a key
         for hit in hits:
-            x, y = packed[hit["series"]].astype(np.float64), benchmark[hit["benchmark"]].astype(np.float64)
+            x = packed[hit["series"]].astype(np.float64)
+            y = benchmark[hit["benchmark_series"]].astype(np.float64)
             x_mean, y_mean = np.nanmean(x), np.nanmean(y)
             scale = np.nansum((x - x_mean) * (y - y_mean)) / np.nansum((y - y_mean) ** 2)
             hit["last"], hit["scale"], hit["shift"] = len(x) - 1, scale, x_mean - scale * y_mean
@@ -55,11 +59,11 @@ class WholeSeries:
 
 @kernel
 def _bends(x: np.ndarray) -> int:
-    """Points where the slope changes by a fair share of itself, counted no further than is needed."""
+    """The number of points at which the slope changes, counted up to FEWEST_BENDS."""
     count = 0
     for t in range(2, len(x)):
         change, previous = x[t] - x[t - 1], x[t - 1] - x[t - 2]
-        count += abs(change - previous) > 0.02 * (abs(change) + abs(previous))
+        count += abs(change - previous) > SMALLEST_BEND * (abs(change) + abs(previous))
         if count == FEWEST_BENDS:
             break
     return count

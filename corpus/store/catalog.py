@@ -47,11 +47,7 @@ SCHEMA = pa.schema(
     ]
 )
 ALONE = {"role": "target", "categorical": False}  # where a source, or a catalog of format 1, does not say
-USABLE = (
-    "kept",
-    "covariate",
-    "duplicate",
-)  # statuses of the series that may accompany a target of their group
+USABLE = ("kept", "covariate", "duplicate")  # the statuses of series that may accompany a target
 
 
 def catalog_name(part: Part) -> str:
