@@ -23,7 +23,7 @@ from corpus.store.catalog import catalog_damage, catalog_name
 from corpus.store.manifest import TIERS, Manifest, Part, checksum
 from corpus.store.shards import damaged
 
-TRAINING_WINDOW = 2048 + 128  # points of a training window, at most
+TRAINING_WINDOW = 2048 + 128  # points: the paper's window, and about the mean of the default run's
 REMOTE_THREADS = 32  # a thread mostly waits for its request
 
 # {p} is a prefix for the names, so that two corpora fit one connection.
@@ -175,9 +175,8 @@ def _unshared(root: str, manifest: Manifest, other: Manifest) -> str:
 def _cells(manifest: Manifest) -> list[tuple[Any, ...]]:
     """The sampler's cells, summed over the parts of each dataset and tier."""
     mix = mixture_of(manifest)
-    covered = mix.share * np.minimum(
-        mix.points / mix.series, TRAINING_WINDOW
-    )  # a window ends with its series
+    window = np.minimum(mix.points / mix.series, TRAINING_WINDOW)  # it ends with its series
+    covered = mix.share * window
     keys, group = np.unique(mix.dataset * TIERS + mix.tier - 1, return_inverse=True)
     sums = (np.bincount(group, column).tolist() for column in (mix.series, mix.points, mix.share, covered))
     datasets = (manifest.datasets[key // TIERS] for key in keys)
