@@ -36,13 +36,15 @@ def choose_companions(sampler: Sampler, visits: Visits, slots: int, related_chan
     """
     indexes = sampler.indexes_of(np.unique(visits.part).tolist())
     entries = [np.empty((5, 0), np.int64)]
-    for visit, part in enumerate(visits.part.tolist()):
-        if (members := indexes[part].members) is None:
+    keys = visits.key[:, 0]  # uniform, and the augmentations use only hashes of them
+    from_any_group = (keys / 2.0**64 < related_chance) | (visits.stratum == SYNTHETIC)
+    for visit, (part, any_group) in enumerate(
+        zip(visits.part.tolist(), from_any_group.tolist(), strict=True)
+    ):
+        members = indexes[part].members
+        if members is None or not (any_group or members.any_known):
             continue
-        random = np.random.default_rng([COMPANIONS, int(visits.key[visit, 0])])
-        any_group = random.random() < related_chance or visits.stratum[visit] == SYNTHETIC
-        if not (any_group or members.any_known):
-            continue
+        random = np.random.default_rng([COMPANIONS, int(keys[visit])])
         starts, chosen = visits.start[visit].tolist(), {}
         for start in sorted(set(starts)):
             rows = _others_in_group(members, start)

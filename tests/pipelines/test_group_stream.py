@@ -11,6 +11,7 @@ from corpus.sampling.companions import choose_companions
 from corpus.sampling.windows import Framing, read_windows
 from kairos import KairosConfig
 from pipelines.building import build
+from pipelines.training.ray_stream import ray_batches
 from pipelines.training.recipe import Recipe
 from pipelines.training.stream import Stream
 from synth.augment import AugmentSettings
@@ -24,7 +25,7 @@ LENGTH = 2000
 def stream_of(corpus, augment=ALWAYS, covariates=True, size=6, validation=False, **settings):
     recipe = Recipe(
         model=KairosConfig.preset("nano", covariates=covariates),
-        train={"batch_size": size},
+        train={"batch_size": size, "steps": 64},
         stream={"shapes": [(64, 16), (192, 48)], "covariate_slots": 4, "windows_per_visit": 2} | settings,
         augment=augment,
     )
@@ -141,6 +142,15 @@ def test_any_split_over_workers_gives_the_same_group_windows_from_any_step(shops
         assert list(found) == whole[number].grouped.tolist()
         np.testing.assert_array_equal([values for values, _ in found.values()], whole[number].covariates)
         np.testing.assert_array_equal([flags for _, flags in found.values()], whole[number].categorical)
+
+
+@pytest.mark.ray
+def test_ray_data_delivers_the_same_group_windows_from_any_step(shops, ray_instance):
+    stream = stream_of(shops)
+    wanted = [step for number in range(2) for step in stream.round(number, range(2, 5))][27:]
+    for found, step in zip(ray_batches(stream, range(2, 5), 27), wanted, strict=True):
+        for name in ("values", "grouped", "covariates", "categorical"):
+            np.testing.assert_array_equal(getattr(found, name), getattr(step, name))
 
 
 def test_windows_without_covariates_are_those_of_a_model_that_takes_none(shops):
