@@ -9,6 +9,18 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny tensors gain nothing from threads, and suffer under load
 
 
+def pytest_addoption(parser):
+    parser.addoption("--require-data", action="store_true", help="fail a test on public data that skips")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and "real_data" in item.fixturenames and item.config.getoption("--require-data"):
+        report.outcome, report.longrepr = "failed", f"--require-data, but: {report.longrepr[-1]}"
+    return report
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """Public datasets that are kept beside the checkout, not in it."""

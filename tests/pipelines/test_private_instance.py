@@ -1,9 +1,12 @@
 """`kairos pretrain` on its own Ray instance, as a user runs it, with things dying around it."""
 
 import os
+import shutil
 import signal
 import socket
+import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -24,18 +27,23 @@ def unroutable_requests():
     return int(values[names.index("OutNoRoutes")])
 
 
-@pytest.fixture
-def corpus(tmp_path):
-    return build(tmp_path / "corpus", {"datasets": [training.write_table(tmp_path / "meters.csv")]}).path
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("private")
+    return build(folder / "corpus", {"datasets": [training.write_table(folder / "meters.csv")]}).path
 
 
-def test_a_private_run_survives_a_worker_a_driver_and_ctrl_c_and_stays_on_loopback(corpus, tmp_path):
+@pytest.fixture(scope="module")
+def troubled(corpus, tmp_path_factory):
+    """A run that loses a worker, then its driver, and is then stopped by Ctrl-C, with what was seen of it."""
+    tmp_path = tmp_path_factory.mktemp("troubled")
     recipe, run = training.write_recipe(tmp_path, 400), tmp_path / "run"
     arguments = ("pretrain", corpus, "--out", run, "--recipe", recipe, "--workers", 2, "--device", "cpu")
     # Nothing is inherited that keeps Ray private: that is the command's job.
     environment = {name: value for name, value in os.environ.items() if name not in PRIVATE}
     environment |= {"HOME": str(tmp_path), "RAY_OVERRIDE_RESOURCES": '{"CPU": 2}'}
-    requests = unroutable_requests()
+    environment["TMPDIR"] = temporary = tempfile.mkdtemp()  # short, because Ray may put sockets there
+    seen = SimpleNamespace(run=run, recipe=recipe, requests_before=unroutable_requests())
 
     command = training.start(*arguments, environment=environment)
     try:
@@ -43,29 +51,50 @@ def test_a_private_run_survives_a_worker_a_driver_and_ctrl_c_and_stays_on_loopba
         processes = psutil.Process(command.pid).children(recursive=True)
         asked = training.each([psutil.Process(command.pid), *processes], psutil.Process.net_connections)
         sockets = [connection for _, connections in asked for connection in connections]
-        listening = {c.laddr.ip.removeprefix("::ffff:") for c in sockets if c.status == psutil.CONN_LISTEN}
-        assert listening == {"127.0.0.1"}
+        listening = [one for one in sockets if one.status == psutil.CONN_LISTEN]
+        seen.addresses = {one.laddr.ip.removeprefix("::ffff:") for one in listening}
 
         training.train_workers(processes)[0].kill()
         training.wait_for_new_checkpoint(run, command)
         processes = psutil.Process(command.pid).children(recursive=True)
         command.kill()
-        assert "Ray Train has started 2 anew" in command.communicate(timeout=60)[0]
+        seen.killed_output = command.communicate(timeout=60)[0]
         psutil.wait_procs(processes, timeout=10)
+        seen.scratch_of_killed = set(Path(temporary).glob("kairos-*"))
 
         command = training.start(*arguments, environment=environment)
         training.wait_for_new_checkpoint(run, command)
         os.killpg(command.pid, signal.SIGINT)
-        output = command.communicate(timeout=60)[0]
-        assert command.returncode == 130
-        assert output.splitlines()[-1].startswith("interrupted")
-        assert "Traceback" not in output
-        assert unroutable_requests() == requests
+        seen.output, seen.status = command.communicate(timeout=60)[0], command.returncode
+        seen.requests_after, seen.scratch = unroutable_requests(), set(Path(temporary).glob("kairos-*"))
     finally:
         command.kill()
+        shutil.rmtree(temporary, ignore_errors=True)
+    return seen
 
-    continued = training.train_without_ray(corpus, run, recipe, 2)
-    assert continued.digest == training.train_without_ray(corpus, tmp_path / "whole", recipe, 2).digest
+
+def test_a_private_run_survives_a_worker_a_driver_and_ctrl_c(troubled, corpus, tmp_path):
+    assert "Ray Train has started 2 anew" in troubled.killed_output
+    assert troubled.status == 130
+    assert troubled.output.splitlines()[-1].startswith("interrupted")
+    assert "Traceback" not in troubled.output
+    continued = training.train_without_ray(corpus, troubled.run, troubled.recipe, 2)
+    whole = training.train_without_ray(corpus, tmp_path / "whole", troubled.recipe, 2)
+    assert continued.digest == whole.digest
+
+
+def test_the_next_instance_removes_a_killed_ones_scratch(troubled):
+    assert troubled.scratch_of_killed
+    assert not troubled.scratch_of_killed & troubled.scratch
+
+
+def test_a_private_instance_listens_on_loopback_alone(troubled):
+    assert troubled.addresses == {"127.0.0.1"}
+
+
+@pytest.mark.skipif(unroutable_requests() is None, reason="needs loopback as the only network, as in .ci/run")
+def test_a_private_instance_contacts_nothing(troubled):
+    assert troubled.requests_after - troubled.requests_before == 0
 
 
 @pytest.mark.parametrize(
