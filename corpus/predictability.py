@@ -24,7 +24,7 @@ SHORTEST = 8  # observed points
 STRETCH = 2048  # points searched for a season by FFT
 BLOCK, BLOCKS = 128, 8  # the predictor is fitted on at most 8 evenly spaced blocks of 128 changes
 SEASONS = 6  # past seasons that are averaged
-RECENT = 8  # points in the recent mean
+RECENT_POINTS = 8  # points in the recent mean
 TERMS = 7  # drift, level, two changes, recent mean, seasonal change, seasonal level
 
 
@@ -251,7 +251,7 @@ def _fill_terms(
         terms[2, t] = (np.float64(x1[t]) - x2[t]) * gain
         terms[3, t] = (np.float64(x2[t]) - x3[t]) * gain
         terms[TERMS, t] = (np.float64(now[t]) - x1[t]) * gain
-    for lag in range(2, RECENT + 1):
+    for lag in range(2, RECENT_POINTS + 1):
         skip = min(max(lag - start, 0), rows)
         past, latest, recent = x[start + skip - lag :], x1[skip:], terms[4, skip:rows]
         for t in range(len(recent)):

@@ -2,13 +2,13 @@
 
 from corpus.audit.changes import comparison
 from corpus.audit.facts import Audit, attach
-from corpus.audit.findings import KINDS, Finding, findings
+from corpus.audit.findings import FINDING_KINDS, Finding, findings
 from corpus.audit.queries import QUERIES
 from corpus.audit.report import report_html
 from corpus.audit.summary import summary
 
 __all__ = [
-    "KINDS",
+    "FINDING_KINDS",
     "QUERIES",
     "Audit",
     "Finding",

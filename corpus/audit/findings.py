@@ -14,7 +14,7 @@ MANY_MISSING = 0.2
 MANY_LEAKS = 0.1  # of a dataset's series
 MANY_REJECTED = 0.5
 
-KINDS = {
+FINDING_KINDS = {
     "no-draws": "Add data, or give a dataset a weight above 0.",
     "unchecked": "Rebuild with --exclude and the benchmark's files.",
     "related": "A dataset that a benchmark was cut from may be better left out whole.",
@@ -37,7 +37,7 @@ class Finding:
 
     @property
     def advice(self) -> str:
-        return KINDS[self.kind]
+        return FINDING_KINDS[self.kind]
 
     def text(self, shown: int = 2) -> str:
         return f"{self.statement}: {listed(self.items, shown)}" if self.items else self.statement
@@ -46,7 +46,7 @@ class Finding:
 def findings(audit: Audit) -> list[Finding]:
     """At most one of each kind, the gravest first."""
     found = [*_of_corpus(audit), *(finding for finding in _of_datasets(audit) if finding.items)]
-    return sorted(found, key=lambda finding: list(KINDS).index(finding.kind))
+    return sorted(found, key=lambda finding: list(FINDING_KINDS).index(finding.kind))
 
 
 def _of_corpus(audit: Audit) -> Iterator[Finding]:

@@ -5,7 +5,17 @@ import sys
 from contextlib import closing
 
 from corpus import Corpus
-from corpus.audit import KINDS, QUERIES, Audit, comparison, findings, formats, report_html, summary, views
+from corpus.audit import (
+    FINDING_KINDS,
+    QUERIES,
+    Audit,
+    comparison,
+    findings,
+    formats,
+    report_html,
+    summary,
+    views,
+)
 from corpus.audit.text import printable
 from corpus.errors import UserError
 from corpus.sampling.default_run import BATCH_SIZE, STEPS
@@ -38,9 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         default=[],
-        choices=KINDS,
+        choices=FINDING_KINDS,
         metavar="KIND",
-        help=f"findings that --strict lets pass: {', '.join(KINDS)}",
+        help=f"findings that --strict lets pass: {', '.join(FINDING_KINDS)}",
     )
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.large_corpus import generate
 from corpus import Corpus
-from corpus.audit import KINDS, Audit, findings, summary
+from corpus.audit import FINDING_KINDS, Audit, findings, summary
 from corpus.audit.text import compact, times
 
 ALL_TIERS = [{"tier": tier} for tier in range(1, 6)]
@@ -26,7 +26,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", FINDING_KINDS)
 def test_one_fault_gives_its_finding_and_no_other(write, kind):
     options, datasets, words = CASES[kind]
     (finding,) = findings(Audit(write(datasets, **options), 1000 if kind == "repeats" else 1, 1))
