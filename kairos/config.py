@@ -69,8 +69,8 @@ class KairosConfig(BaseModel):
     covariates: bool = False  # ours too: the model can use covariates and related series
 
     @classmethod
-    def preset(cls, name: str, **changes: Any) -> "KairosConfig":
-        if name not in PRESETS:
+    def preset(cls, name: str, /, **changes: Any) -> "KairosConfig":
+        if not isinstance(name, str) or name not in PRESETS:
             raise UserError(f"unknown model preset {name!r}: choose from {', '.join(PRESETS)}")
         return cls(**{**PRESETS[name], **changes})
 

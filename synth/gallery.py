@@ -1,9 +1,8 @@
 """A picture of what some settings generate."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-import fsspec
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -12,7 +11,7 @@ from synth.settings import SynthSettings
 
 
 def draw_gallery(
-    path: str | Path, settings: SynthSettings | None = None, columns: int = 4, points: int = 1024
+    file: str | Path | BinaryIO, settings: SynthSettings | None = None, columns: int = 4, points: int = 1024
 ) -> None:
     """Write a PNG with a row for each family: up to `points` last points of its first `columns` series."""
     if columns < 1 or points < 1:
@@ -29,11 +28,11 @@ def draw_gallery(
             axis.margins(x=0)
             axis.tick_params(labelsize=6, length=2, pad=1)
             axis.spines[["top", "right"]].set_visible(False)
-    _save(figure, path)
+    figure.savefig(file, format="png", dpi=100)
 
 
 def draw_group_gallery(
-    path: str | Path, settings: SynthSettings | None = None, groups: int = 12, points: int = 400
+    file: str | Path | BinaryIO, settings: SynthSettings | None = None, groups: int = 12, points: int = 400
 ) -> None:
     """Write a PNG with a panel for each of the first groups: up to `points` last points of every member."""
     if groups < 1 or points < 1:
@@ -58,17 +57,9 @@ def draw_group_gallery(
         axis.margins(x=0)
         axis.tick_params(labelsize=6, length=0, pad=2)
         axis.spines[["top", "right", "left"]].set_visible(False)
-    _save(figure, path)
+    figure.savefig(file, format="png", dpi=100)
 
 
 def _label(drawn: dict[str, Any], role: str) -> str:
     response = drawn.get("response", "").replace("_", "-") if drawn["kind"] == "driver" else ""
     return f"{response} {drawn['kind']}{' (past)' * (role == 'past')}".strip()
-
-
-def _save(figure: Figure, path: str | Path) -> None:
-    try:
-        with fsspec.open(str(path), "wb") as file:
-            figure.savefig(file, format="png", dpi=100)
-    except OSError as error:
-        raise SynthError(f"cannot write the gallery {path}: {error}") from error

@@ -11,6 +11,7 @@ from typing import Any, TextIO
 import pyarrow as pa
 
 from corpus.audit.text import aligned, printable
+from corpus.errors import UserError
 
 TABLE_ROWS, CELL_WIDTH = 100, 80
 
@@ -27,7 +28,10 @@ def unpacked(batches: Iterator[pa.RecordBatch]) -> tuple[list[str], Iterator[Val
 def _column(column: pa.Array) -> list[Any]:
     if column.type == pa.float32():  # through its shortest text, or 0.1 would show as 0.10000000149
         column = column.cast(pa.string()).cast(pa.float64())
-    return [_plain(value) for value in column.to_pylist()]
+    try:
+        return [_plain(value) for value in column.to_pylist()]
+    except OverflowError as error:
+        raise UserError(f"a {column.type} in the result is out of range: cast it to VARCHAR") from error
 
 
 def _plain(value: Any) -> Any:

@@ -16,7 +16,7 @@ class SourceSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
-    source: str = Field(min_length=1, repr=False)  # it may be a signed URL
+    source: str = Field(min_length=1, pattern=r"^[^\x00]*$", repr=False)  # it may be a signed URL
     name: str | None = Field(None, min_length=1)  # by default, that of the file or folder
     options: ReadOptions = ReadOptions()
 

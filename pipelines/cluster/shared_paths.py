@@ -16,7 +16,7 @@ def lasting_output(path: str) -> str:
     """`path` as an absolute path or a URL, unless it would vanish with a job. Needs no Ray."""
     if split_protocol(path)[0] not in (None, "file"):
         return path.rstrip("/")
-    folder = Path(split_protocol(path)[1]).expanduser().resolve()
+    folder = Path(os.path.realpath(os.path.expanduser(split_protocol(path)[1])))
     if "runtime_resources" in folder.parts:
         raise UserError(
             f"{path} would land in Ray's temporary copy of the working directory and be lost: "

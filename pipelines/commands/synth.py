@@ -9,7 +9,7 @@ from pipelines import cluster, synthetic
 from pipelines.building import build_on_ray, ray_tasks
 from pipelines.commands.build import override
 from pipelines.commands.options import positive
-from pipelines.outputs import check_output
+from pipelines.outputs import check_output, create
 from pipelines.recipes import read_recipe
 from synth import FAMILIES, SynthSettings
 
@@ -42,7 +42,8 @@ def run(args: argparse.Namespace) -> None:
         from synth.gallery import draw_gallery
 
         check_output(args.preview, (".png",), args.overwrite)
-        draw_gallery(args.preview, settings)
+        with create(args.preview, args.overwrite) as file:
+            draw_gallery(file, settings)
         print(f"preview  {args.preview}")
     if args.out and args.format == "zarr":
         tables: dict[str, Any] = {name: recipe[name] for name in ("synthetic", "mixture") if name in recipe}

@@ -1,5 +1,6 @@
 """What the user sees in the terminal: short lines, progress bars and one-line causes."""
 
+import re
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -30,7 +31,7 @@ def cause(error: BaseException) -> str:
         return public(f"{error.filename}: {error.strerror}")
     if isinstance(error, UserError | OSError):  # a StoreUnreachable is an OSError
         return text
-    if isinstance(error, MemoryError):
+    if isinstance(error, MemoryError) or re.search("can't allocate memory|out of memory", text):  # or torch's
         return f"out of memory: {text}".removesuffix(": ")
     from synth.errors import SynthError  # here, because synth loads numba
 

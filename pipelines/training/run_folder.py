@@ -105,6 +105,9 @@ def _brief(value: object) -> object:
 
 
 def record_run(job: TrainingJob) -> None:
+    """Written once: a continued run keeps the record of its start."""
+    if Folder(job.run).exists(RUN_RECORD):
+        return
     record = {"format_version": RUN_FORMAT, "identity": _identity(job), "provenance": job.provenance}
     record["asked"] = _binding(job.asked)
     Folder(job.run).write_json(RUN_RECORD, record)

@@ -74,7 +74,7 @@ def test_the_manual_has_valid_recipes_and_describes_every_range():
 
 
 def test_the_gallery_has_a_row_for_each_family(tmp_path):
-    draw_gallery(tmp_path / "new" / "two.png", SynthSettings(families=["growth", "regimes"]), columns=1)
-    picture = imread(tmp_path / "new" / "two.png")[..., :3]
+    draw_gallery(tmp_path / "two.png", SynthSettings(families=["growth", "regimes"]), columns=1)
+    picture = imread(tmp_path / "two.png")[..., :3]
     coloured = np.ptp(picture, axis=2) > 0.3
     assert all(half.sum() > 100 for half in np.array_split(coloured, 2))
