@@ -2,11 +2,22 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 Role = Literal["target", "past", "known"]  # to forecast; a covariate known up to now; one known in advance
+
+
+class Origin(NamedTuple):
+    """Where in a table a series stands, so that other tables and results can be matched with it."""
+
+    time_columns: tuple[str, ...]
+    id_columns: tuple[str, ...]
+    key: str  # the id columns' text
+    row: int  # of its first stamp
+    column: str
+    categories: tuple[str, ...] = ()  # the text that each code stands for
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -21,3 +32,5 @@ class Series:
     group: str | None = None  # shared by series that lie on one grid and belong together
     role: Role = "target"
     categorical: bool = False  # the values are codes 0, 1, 2, ... of categories
+    calendar: bytes | None = None  # which steps of the week exist, where some never do: see time/calendars.py
+    origin: Origin | None = None

@@ -66,7 +66,7 @@ def _named_series(source: SourceSettings, records: list[Benchmark]) -> Iterator[
         raise plan.failures[0]
     name, count, points = source.title, 0, 0
     for piece in plan.pieces:
-        for series in read_piece(piece):
+        for series in (one for one in read_piece(piece, covariates=True) if not one.categorical):
             count, points = count + 1, points + int(np.isfinite(series.values).sum())
             yield f"{name}/{series.item_id}", series.values
     if not points:

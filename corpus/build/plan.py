@@ -17,11 +17,10 @@ from corpus.errors import UserError
 from corpus.files.stores import FIRST_CONTACT, locate, patiently
 from corpus.files.urls import public
 from corpus.packed import Packed
-from corpus.readers import Piece, plan_source, read_piece
+from corpus.readers import PIECE_POINTS, Piece, plan_source, read_piece
 from corpus.series import Series
 from corpus.store.manifest import Dataset
 
-PIECE_POINTS = 8_000_000
 PART_SERIES = 250_000
 
 
@@ -41,7 +40,7 @@ class PieceInput:
 
     def batches(self, remarks: Remarks) -> Iterator[SeriesBatch]:
         """One batch, unless the piece holds far more than was planned."""
-        series = read_piece(self.piece, remarks.notes, remarks.bad_file)
+        series = read_piece(self.piece, remarks.notes, remarks.bad_file, covariates=True)
         return map(batch_of, cut_between_groups(series, 2 * PIECE_POINTS, PART_SERIES, remarks.notes))
 
 

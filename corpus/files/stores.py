@@ -40,11 +40,12 @@ def locate(url: str | os.PathLike[str]) -> tuple[fsspec.AbstractFileSystem, str]
         refuse_secrets(url)  # S3 takes none there, and would send them off as the bucket's name
         endpoint, region = s3_settings()
         options["s3"] = {
-            "endpoint_url": endpoint,
-            "client_kwargs": {"region_name": region},
             "use_listings_cache": False,  # other processes write there too
             "config_kwargs": {"retries": {"max_attempts": 1}},  # `patiently` does the retrying
         }
+        # Only what is set, so that None does not override an endpoint in fsspec's own configuration.
+        options["s3"] |= {"endpoint_url": endpoint} if endpoint else {}
+        options["s3"] |= {"client_kwargs": {"region_name": region}} if region else {}
     with causes_hidden(url):
         try:
             filesystem, path = fsspec.url_to_fs(url, **options)

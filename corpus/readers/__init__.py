@@ -1,10 +1,20 @@
-"""Files as people have them, in; series on regular grids, out. See docs/reading.md."""
+"""Files and frames as people have them, in; series on regular grids, out. See docs/reading.md."""
 
 from corpus.readers.options import ReadOptions
-from corpus.readers.pieces import Piece, SourcePlan, plan_source, read_piece, read_series
-from corpus.readers.sources import BadFile, dataset_name
+from corpus.readers.pieces import (
+    PIECE_POINTS,
+    Piece,
+    SourcePlan,
+    plan_source,
+    read_piece,
+    read_series,
+    read_table,
+)
+from corpus.readers.source_file import BadFile
+from corpus.readers.sources import dataset_name
 
 __all__ = [
+    "PIECE_POINTS",
     "BadFile",
     "Piece",
     "ReadOptions",
@@ -13,4 +23,5 @@ __all__ = [
     "plan_source",
     "read_piece",
     "read_series",
+    "read_table",
 ]

@@ -1,6 +1,8 @@
 """What a user can say about a source. Whatever is left unsaid is inferred."""
 
 import codecs
+import re
+from collections.abc import Sequence
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
@@ -22,6 +24,11 @@ class ReadOptions(BaseModel):
         default=None, validation_alias=AliasChoices("value_columns", "value_column")
     )
     ignore_columns: Names = ()
+    target_columns: Names | None = Field(
+        default=None, validation_alias=AliasChoices("target_columns", "target")
+    )
+    past_columns: Names | None = Field(default=None, validation_alias=AliasChoices("past_columns", "past"))
+    known_columns: Names | None = Field(default=None, validation_alias=AliasChoices("known_columns", "known"))
     freq: str | None = None
     aggregate: Literal["mean", "sum", "min", "max", "first", "last"] | None = None
     max_gap: int | None = Field(default=None, ge=1)
@@ -34,6 +41,9 @@ class ReadOptions(BaseModel):
     missing_values: Names = ()
     encoding: str | None = None
     join_files: bool | None = None
+    # What a forecast knows beside the file. Users do not set these.
+    future_columns: Names | None = None  # of its table of the future
+    future_rows: int | None = None  # its horizon
 
     @field_validator("freq")
     @classmethod
@@ -63,3 +73,22 @@ class ReadOptions(BaseModel):
             return None if name is None else codecs.lookup(name).name
         except LookupError as error:
             raise ValueError(f"{name!r} is not an encoding; use a name such as cp1252 or utf-16") from error
+
+
+def with_keywords(message: str) -> str:
+    """A message for Python callers: each flag that it offers becomes the keyword."""
+
+    def keyword(flag: re.Match[str]) -> str:
+        name = flag[2].replace("-", "_")
+        known = [each for each in (name, f"{name}s", f"{name}_columns") if each in ReadOptions.model_fields]
+        return f"{known[0]}{'=False' if flag[1] else ''}" if known else flag[0]
+
+    return re.sub(
+        r"--(no-)?([a-z][a-z-]*)",
+        keyword,
+        message.replace("--future", "future_df").replace("--holidays", "holidays"),
+    )
+
+
+def listed(names: Sequence[str], limit: int = 5) -> str:
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")

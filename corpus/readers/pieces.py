@@ -4,35 +4,34 @@ import hashlib
 import os
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
-from corpus.errors import UserError
-from corpus.readers.formats.arrow import Arrow
+import pyarrow as pa
+
+from corpus.readers.formats import open_file
 from corpus.readers.formats.blocks import Block, Container, bundles
-from corpus.readers.formats.csv import Delimited
-from corpus.readers.formats.json import JsonLines
-from corpus.readers.formats.parquet import Parquet
+from corpus.readers.formats.memory import InMemory
 from corpus.readers.formats.time300b import RawJob, raw_jobs
-from corpus.readers.formats.tsf import Tsf
 from corpus.readers.layouts.joining import SHARD, families, table_jobs
-from corpus.readers.layouts.row_per_series import RowsJob, repeated_ids
+from corpus.readers.layouts.row_per_series import RowsJob, SeriesFile, repeated_ids
 from corpus.readers.layouts.row_per_stamp import TableJob
-from corpus.readers.layouts.series_columns import Fields, row_fields
+from corpus.readers.layouts.series_columns import SeriesColumns, series_columns
 from corpus.readers.options import ReadOptions
-from corpus.readers.sources import BadFile, File, find_files, natural
+from corpus.readers.source_file import BadFile, File
+from corpus.readers.sources import find_files, natural
+from corpus.readers.time.grid import Gapped, with_gaps
 from corpus.series import Series
 
-VERSION = 1  # in every key: raise it when the same bytes start to give other series
-PIECE_POINTS = 8_000_000
-THREADS = 8  # planning waits on storage, not on the processor
+READER_VERSION = 2  # in every key: raise it when the same bytes start to give other series
+PIECE_POINTS = 8_000_000  # 64 MB as float64, and a second or two of work
+PLANNING_THREADS = 8  # planning waits on storage, not on the processor
 
-TEXT_FORMATS: dict[str, Callable[..., Container]] = {"csv": Delimited, "json": JsonLines, "tsf": Tsf}
-
-Job = RowsJob | TableJob | RawJob
-Opened = tuple[Container, Sequence[Block], Fields | None]
+ReadJob = RowsJob | TableJob | RawJob
+Opened = tuple[Container, Sequence[Block], SeriesColumns | None]
+OnBadFile = Callable[[BadFile], object] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +40,9 @@ class Piece:
     label: str  # unique within the source
     files: tuple[str, ...]  # paths or URLs
     points: int  # an estimate
-    jobs: tuple[Job, ...]
+    jobs: tuple[ReadJob, ...]
     options: ReadOptions
+    identities: dict[File, str]  # of its files' content when it was planned
 
 
 @dataclass(frozen=True)
@@ -53,16 +53,36 @@ class SourcePlan:
 
 
 def read_series(
-    path: str | os.PathLike[str], notes: list[str] | None = None, **options: Any
+    path: str | os.PathLike[str], notes: list[str] | None = None, covariates: bool = False, **options: Any
 ) -> Iterator[Series]:
-    """Every series of a file, folder, glob or URL. The options are the fields of `ReadOptions`."""
+    """Every series of a file, folder, glob or URL. The options are the fields of `ReadOptions`.
+
+    With `covariates`, each group's covariates follow its targets.
+    """
     settings, notes = ReadOptions(**options), [] if notes is None else notes
     failures: list[BadFile] = []
-    jobs = _jobs(find_files(path, notes), settings, PIECE_POINTS, failures)
+    # Cutting a table costs a second pass over it, and one process gains nothing from small pieces but memory.
+    jobs = _jobs(find_files(path, notes, failures), settings, PIECE_POINTS, 4 * PIECE_POINTS, failures)
     if failures:
         raise failures[0]
     for job, _ in jobs:
-        yield from _read(job, settings, notes, None)
+        yield from _read(job, settings, notes, covariates, None, {})
+
+
+def read_table(
+    table: pa.Table, name: str, options: ReadOptions, notes: list[str], covariates: bool
+) -> Iterator[Series]:
+    """The series of a table in memory: the same as if it were a file."""
+    container = InMemory(table, name)
+    blocks = container.blocks(0)
+    with container.file.blamed():
+        layout = series_columns(container, blocks, options)
+    job = (
+        next(_row_jobs([(container, blocks, layout)], "", 1))[0]
+        if layout
+        else TableJob([(container, blocks)], "")
+    )
+    return map(with_gaps, job.read(options, notes, covariates))
 
 
 def plan_source(
@@ -70,73 +90,92 @@ def plan_source(
 ) -> SourcePlan:
     """Cut large files and gather small ones. A file that cannot be opened is listed in `failures`."""
     options, plan = options or ReadOptions(), SourcePlan([], [], [])
-    jobs = _jobs(find_files(source, plan.notes), options, piece_points, plan.failures)
-    files = list({file.name: file for job, _ in jobs for file in job.files}.values())
-    with ThreadPoolExecutor(THREADS) as pool:
-        identity = dict(zip((file.name for file in files), pool.map(File.identity, files), strict=True))
+    jobs = _jobs(
+        find_files(source, plan.notes, plan.failures), options, piece_points, piece_points, plan.failures
+    )
+    files = list(dict.fromkeys(file.stored for job, _ in jobs for file in job.files))
+    with ThreadPoolExecutor(PLANNING_THREADS) as pool:
+        identity = dict(zip(files, pool.map(File.identity, files), strict=True))
+        list(pool.map(File.check_unchanged, [file for file in files if not file.checksum]))
     seen: Counter[str] = Counter()
     for bundle in bundles(jobs, lambda sized: sized[1], piece_points):
         mine = tuple(job for job, _ in bundle)
-        content = [([(file.name, identity[file.name]) for file in job.files], job.describe()) for job in mine]
+        content = [
+            ([(file.name, identity[file.stored]) for file in job.files], job.describe()) for job in mine
+        ]
         key = hashlib.sha256(
-            repr((VERSION, options.model_dump(exclude_none=True), content)).encode()
+            repr((READER_VERSION, options.model_dump(exclude_none=True), content)).encode()
         ).hexdigest()
-        urls = {file.name: file.url for job in mine for file in job.files}
+        urls = {file.name: file.stored.url for job in mine for file in job.files}
         label = next(iter(urls))
         seen[label] += 1
         label += f" piece {seen[label]}" * (seen[label] > 1) + f" and {len(urls) - 1} more" * (len(urls) > 1)
+        identities = {file.stored: identity[file.stored] for job in mine for file in job.files}
+        points = sum(size for _, size in bundle)
         plan.pieces.append(
-            Piece(key[:32], label, tuple(urls.values()), sum(size for _, size in bundle), mine, options)
+            Piece(key[:32], label, tuple(dict.fromkeys(urls.values())), points, mine, options, identities)
         )
     return plan
 
 
 def read_piece(
-    piece: Piece, notes: list[str] | None = None, on_bad_file: Callable[[BadFile], object] | None = None
+    piece: Piece, notes: list[str] | None = None, on_bad_file: OnBadFile = None, covariates: bool = False
 ) -> Iterator[Series]:
     """The piece's series. With `on_bad_file`, a bad file is reported to it and adds nothing to this piece."""
     for job in piece.jobs:
-        yield from _read(job, piece.options, [] if notes is None else notes, on_bad_file)
+        yield from _read(
+            job, piece.options, [] if notes is None else notes, covariates, on_bad_file, piece.identities
+        )
 
 
 def _read(
-    job: Job, options: ReadOptions, notes: list[str], on_bad_file: Callable[[BadFile], object] | None
-) -> list[Series]:
-    while True:
+    job: ReadJob,
+    options: ReadOptions,
+    notes: list[str],
+    covariates: bool,
+    on_bad_file: OnBadFile,
+    identities: dict[File, str],
+) -> Iterator[Series]:
+    """No series is given out until its whole job is read, and its files are found as they were planned."""
+
+    def check(files: Iterable[File]) -> None:
+        for file in dict.fromkeys(file.stored for file in files):
+            file.check_unchanged(identities.get(file))
+
+    found: Sequence[Series | Gapped] | None = None
+    while found is None:
         inferred: list[str] = []
         try:
-            found = job.read(options, inferred)
+            found = job.read(options, inferred, covariates)
         except BadFile as error:
+            check(job.files)  # a file that changed is not one to skip
             if on_bad_file is None:
                 raise
             on_bad_file(error)
             if not isinstance(job, TableJob) or len(job.parts) == 1:
-                return []
+                return
             job = replace(job, parts=[part for part in job.parts if part[0].file.name != error.file])
-        else:
-            notes += [note for note in dict.fromkeys(inferred) if note not in notes]
-            return found
+    check(job.files)
+    notes += [note for note in dict.fromkeys(inferred) if note not in notes]
+    yield from map(with_gaps, found)
+    if getattr(getattr(job, "container", None), "mapped", False):  # its values were views of the file
+        check(job.files)
 
 
 def _open(file: File, options: ReadOptions, limit: int) -> Opened | BadFile:
     try:
-        with file.blamed():
-            container: Container
-            if (kind := file.format()) in ("parquet", "arrow"):
-                if file.compression:
-                    raise UserError(f"{kind.title()} is read in place; decompress the file first")
-                container = Parquet(file) if kind == "parquet" else Arrow(file)
-            else:
-                container = TEXT_FORMATS[kind](file, options)
+        with file.parsing():
+            container = open_file(file, options)
             blocks = container.blocks(limit)
-            return container, blocks, row_fields(container, blocks, options) if blocks else None
+        with file.blamed():
+            return container, blocks, series_columns(container, blocks, options) if blocks else None
     except BadFile as error:
         return error
 
 
 def _jobs(
-    files: list[File], options: ReadOptions, limit: int, failures: list[BadFile]
-) -> list[tuple[Job, int]]:
+    files: list[File], options: ReadOptions, limit: int, table_limit: int, failures: list[BadFile]
+) -> list[tuple[ReadJob, int]]:
     folders = defaultdict(list)
     for file in files:
         folders[posixpath.dirname(file.name)].append(file)
@@ -150,7 +189,7 @@ def _jobs(
         for meta in metas
         if not files or any(file.suffix == ".bin" for file in folders[posixpath.dirname(meta.name)])
     ]
-    with ThreadPoolExecutor(THREADS) as pool:
+    with ThreadPoolExecutor(PLANNING_THREADS) as pool:
         results = list(pool.map(lambda file: _open(file, options, limit), files))
     failures += [result for result in results if isinstance(result, BadFile)]
     opened = [result for result in results if not isinstance(result, BadFile)]
@@ -161,13 +200,13 @@ def _jobs(
             failures.append(container.file.fault("no series here: the file has no rows of data"))
 
     shards = defaultdict(list)
-    for container, blocks, fields in opened:
-        if fields:
+    for container, blocks, layout in opened:
+        if layout:
             folder, name = posixpath.split(container.file.name)
-            shards[posixpath.join(folder, SHARD.sub("*", name))].append((container, blocks, fields))
+            shards[posixpath.join(folder, SHARD.sub("*", name))].append((container, blocks, layout))
     tables = list(
         families(
-            [(container, blocks) for container, blocks, fields in opened if blocks and not fields], options
+            [(container, blocks) for container, blocks, layout in opened if blocks and not layout], options
         )
     )
     # An id names its file, or its set of files, unless the source has only one.
@@ -181,14 +220,16 @@ def _jobs(
             else f"{members[0][0].file.name if len(members) == 1 or names[pattern] > 1 else pattern}:"
         )
 
-    jobs: list[tuple[Job, int]] = []
+    jobs: list[tuple[ReadJob, int]] = []
     for pattern, members in shards.items():
         jobs += _without_bad_files(
             lambda some, name=pattern: _row_jobs(some, prefix(name, some), limit), members, failures
         )
     for pattern, parts in tables:
         jobs += _without_bad_files(
-            lambda some, name=pattern: table_jobs(some, prefix(name, some), options, limit), parts, failures
+            lambda some, name=pattern: table_jobs(some, prefix(name, some), options, table_limit),
+            parts,
+            failures,
         )
     for meta in metas:
         try:
@@ -200,23 +241,21 @@ def _jobs(
     return sorted(jobs, key=lambda sized: natural(sized[0].files[0].name))
 
 
-def _row_jobs(
-    members: list[tuple[Container, Sequence[Block], Fields]], prefix: str, limit: int
-) -> Iterator[tuple[Job, int]]:
+def _row_jobs(members: list[SeriesFile], prefix: str, limit: int) -> Iterator[tuple[ReadJob, int]]:
     repeats, clash = repeated_ids(members)
-    for (container, blocks, fields), numbered in zip(members, repeats, strict=True):
+    for (container, blocks, layout), numbered in zip(members, repeats, strict=True):
         row, own = 0, f"{container.file.name}:" if clash and len(members) > 1 else prefix
         for bundle in bundles(blocks, lambda block: block.points, limit):
             yield (
-                RowsJob(container, bundle, fields, row, own, numbered),
+                RowsJob(container, bundle, layout, row, own, numbered),
                 sum(block.points for block in bundle),
             )
             row += sum(block.rows for block in bundle)
 
 
 def _without_bad_files(
-    plan: Callable[..., Iterator[tuple[Job, int]]], members: list[Any], failures: list[BadFile]
-) -> list[tuple[Job, int]]:
+    plan: Callable[..., Iterator[tuple[ReadJob, int]]], members: list[Any], failures: list[BadFile]
+) -> list[tuple[ReadJob, int]]:
     while members:
         try:
             return list(plan(members))

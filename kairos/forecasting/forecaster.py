@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -21,9 +21,6 @@ from kairos.covariates import Covariates
 from kairos.forecasting.rollout import Rollout, roll_out
 from kairos.model import Intervention, KairosModel
 from kairos.scaling import Scale
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MAX_HORIZON = 100_000
 
@@ -104,11 +101,15 @@ class Forecaster:
                 np.maximum(forecast, 0, out=forecast)
         return forecasts
 
-    def predict_df(self, frame: "pd.DataFrame", horizon: int, **options: Any) -> "pd.DataFrame":
-        """One row per series and future stamp, with a column per quantile, from a long or wide frame."""
+    def predict_df(self, frame: Any, horizon: int, **options: Any) -> Any:
+        """One row per series and future stamp, with a column per quantile, as a frame of the kind given.
+
+        `future_df` has the id and time columns and the known covariates, a row per future stamp.
+        `holidays` names a country. The reader's options, `flip` and `clamp` are taken too.
+        """
         from kairos.forecasting.frames import predict_frame
 
-        return predict_frame(self.predict, frame, horizon, **options)
+        return predict_frame(self.predict, frame, horizon, bool(self.model.config.covariates), **options)
 
     @torch.inference_mode()
     def embed(self, histories: Iterable[ArrayLike]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Forecasts of a pandas frame, long or wide."""
+"""Forecasts of a pandas, polars or Arrow frame. The file reader finds its series."""
 
 import warnings
 from collections.abc import Callable, Hashable, Sequence
@@ -6,176 +6,225 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_numeric_dtype
+import pyarrow as pa
 
 from corpus.errors import UserError
+from corpus.readers import ReadOptions, read_table
+from corpus.readers.formats.csv_head import distinct_names
+from corpus.readers.formats.memory import InMemory
+from corpus.readers.future import Future
+from corpus.readers.layouts.tables import as_columns, read_blocks
+from corpus.readers.options import with_keywords
+from corpus.readers.time import frequency
+from corpus.series import Series
 from kairos.config import QUANTILES
-from kairos.time_grid import fit_grids
+from kairos.forecasting.forecaster import MAX_HORIZON
+from kairos.forecasting.groups import case_batches, forecast_cases
 
-TIME_NAMES = ("ds", "timestamp", "date", "datetime", "time")
-ID_NAMES = ("unique_id", "item_id", "id")
-TARGET_NAMES = ("y", "target")
+BATCH_CASES = 4096
 DATED = ("datetime64", "datetime", "date", "period")
-
-Names = str | Sequence[Hashable] | None
 
 
 def predict_frame(
     predict: Callable[..., np.ndarray],
-    frame: pd.DataFrame | pd.Series,
+    frame: Any,
     horizon: int,
-    time_column: Hashable | None = None,
-    id_columns: Names = None,
-    value_columns: Names = None,
-    freq: str | None = None,
+    uses_covariates: bool = False,
+    future_df: Any = None,
+    holidays: str | None = None,
+    notes: list[str] | None = None,
     **options: Any,
-) -> pd.DataFrame:
-    """A row per series and future stamp, with columns "0.1" to "0.9". `options` go to `predict`.
+) -> Any:
+    """A frame of the same kind, with a row per series and future stamp and the columns "0.1" to "0.9".
 
-    Id and time columns keep their names and types. Unless a long frame has a single value column,
-    `variate` says which column a row continues. `freq` resamples, by the mean.
+    Id and time columns keep their names and types. Unless a long frame has a single value column, `variate`
+    says which column a row continues. `flip` and `clamp` go to `predict`, and other options to the reader.
     """
-    frame = flatten(frame)
-    time = find_time(frame) if time_column is None else named(frame, [time_column])[0]
-    ids = find_ids(frame, time, value_columns) if id_columns is None else named(frame, id_columns)
-    targets = find_values(frame, time, ids) if value_columns is None else named(frame, value_columns)
-    stamps, values = read_stamps(frame, time, ids), read_values(frame, targets)
-
-    series_of = frame.groupby(ids, sort=False, dropna=False).ngroup() if ids else np.zeros(len(frame), int)
-    order = np.lexsort((stamps.asi8 if isinstance(stamps, pd.DatetimeIndex) else stamps, series_of))
-    groups = np.split(order, np.cumsum(np.bincount(series_of))[:-1])
-    keys = frame[ids].iloc[[rows[0] for rows in groups]].reset_index(drop=True)
-    labels = [repr("/".join(map(str, key))) if ids else "the frame" for key in keys.to_numpy(object)]
-    grids = fit_grids(labels, [stamps[rows] for rows in groups], freq)
-    histories = [
-        column
-        for label, grid, rows in zip(labels, grids, groups, strict=True)
-        for column in place(label, grid.cells, values[rows], resampling=freq is not None).T
-    ]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "no observed value")  # named below, by id rather than by position
-        forecasts = predict(histories, horizon, **options)
-
-    series = keys.iloc[np.repeat(np.arange(len(keys)), len(targets))].reset_index(drop=True)
-    if len(targets) > 1 or not ids:
-        series.insert(len(ids), "variate", pd.Index(targets * len(keys), tupleize_cols=False))
+    if not 1 <= horizon <= MAX_HORIZON:
+        raise UserError(f"the horizon must be from 1 to {MAX_HORIZON:,}, not {horizon}")
+    settings = {name: options.pop(name) for name in ("flip", "clamp") if name in options}
+    table = Frame(frame)
+    reading = ReadOptions(
+        **{name: table.spelled(name, value) for name, value in options.items() if value is not None}
+    )
+    if not uses_covariates and (
+        future_df is not None or holidays or reading.past_columns or reading.known_columns
+    ):
+        raise UserError(
+            "this model was trained without covariates and cannot use them: leave them out, or train anew"
+        )
+    try:
+        future = None if future_df is None else Future(Frame(future_df).columns(), "future_df", reading)
+        reading = reading.model_copy(
+            update={"future_columns": future and future.known, "future_rows": horizon}
+        )
+        series = read_table(
+            table.arrow, "the frame", reading, [] if notes is None else notes, uses_covariates
+        )
+        cases = forecast_cases(series, horizon, uses_covariates, future, holidays)
+        targets, batches = list[Series](), []
+        with warnings.catch_warnings():
+            warnings.filterwarnings(
+                "ignore", "no observed value"
+            )  # named below, by id rather than by position
+            for batch in case_batches(cases, BATCH_CASES):
+                covariates = [case.covariates for case in batch]
+                given = {"covariates": covariates} if any(covariates) else {}
+                batches.append(predict([case.target.values for case in batch], horizon, **settings, **given))
+                targets += [case.target for case in batch]
+    except UserError as error:
+        raise UserError(with_keywords(str(error))) from None
+    forecasts = np.concatenate(batches)
     empty = np.isnan(forecasts).all(axis=(1, 2))
     if empty.any():
-        names = ", ".join("/".join(map(str, key)) for key in series[empty][:20].to_numpy(object))
+        names = ", ".join(targets[row].item_id for row in np.flatnonzero(empty)[:20])
         warnings.warn(f"{empty.sum()} series with no observed value got no forecast: {names}", stacklevel=3)
-    by_grid = {grid: grid.future(horizon) for grid in set(grids)}
-    futures = [by_grid[grid] for grid in grids for _ in targets]
-    future = futures[0].append(futures[1:])
-    if time is not None and isinstance(frame[time].dtype, pd.PeriodDtype):
-        future = pd.DatetimeIndex(future).to_period(freq or frame[time].dt.freq)
-    result = series.iloc[np.repeat(np.arange(len(series)), horizon)].reset_index(drop=True)
-    result["timestamp" if time is None else time] = future
-    result[[str(level) for level in QUANTILES]] = forecasts.transpose(0, 2, 1).reshape(-1, len(QUANTILES))
-    return result[~np.repeat(empty, horizon)].reset_index(drop=True)
+    return table.result(targets, forecasts, np.flatnonzero(~empty))
 
 
-def flatten(frame: pd.DataFrame | pd.Series) -> pd.DataFrame:
-    """The frame with its index as columns, where that holds stamps or has a name."""
-    frame = pd.DataFrame(frame)
-    if frame.empty:
-        raise UserError("the frame is empty")
-    if frame.columns.nlevels > 1 or not frame.columns.is_unique:
-        raise UserError("the frame's columns need one level of distinct names")
-    if frame.index.names == [None] and frame.index.inferred_type in DATED:
-        frame = frame.rename_axis(index="timestamp")
-    unwanted = frame.index.names == [None] or any(name in frame for name in frame.index.names)
-    return frame.reset_index(drop=unwanted)
+class Frame:
+    """A user's frame as an Arrow table with the names that a file would have, and the way back."""
 
+    def __init__(self, frame: Any) -> None:
+        self.kind, self.pandas = type(frame), None
+        if isinstance(frame, pd.DataFrame | pd.Series):
+            self.pandas = _with_index(pd.DataFrame(frame))
+            labels, arrays = list(self.pandas), [_as_arrow(column) for _, column in self.pandas.items()]
+        elif hasattr(frame, "__arrow_c_stream__"):
+            labels, arrays = (table := pa.table(frame)).column_names, table.columns
+        else:
+            raise UserError(f"a {self.kind.__name__} is not a frame: pass one of pandas, polars or Arrow")
+        self.labels = dict(zip(distinct_names([_text(label) for label in labels]), labels, strict=True))
+        self.arrow = pa.table(arrays, names=list(self.labels))
+        if not self.arrow.num_rows:
+            raise UserError("the frame is empty")
 
-def named(frame: pd.DataFrame, names: Names) -> list[Hashable]:
-    wanted: list[Hashable] = [names] if isinstance(names, str) else list(names or ())
-    if absent := [name for name in wanted if name not in frame]:
-        raise UserError(f"there is no column {absent[0]!r}; the columns are {list(frame)[:12]}")
-    return wanted
+    def columns(self) -> dict[str, pa.Array]:
+        container = InMemory(self.arrow, "the frame")
+        return as_columns([table for _, table in read_blocks(container, container.blocks(0))])
 
+    def spelled(self, option: str, value: Any) -> Any:
+        """Options name columns by their labels, which need not be text."""
+        if "column" not in option and option != "target":
+            return getattr(value, "freqstr", value)
+        one = isinstance(value, Hashable) and (not isinstance(value, tuple) or value in self.labels.values())
+        return _text(value) if one else [_text(label) for label in value]
 
-def called(frame: pd.DataFrame, names: Sequence[str]) -> list[Hashable]:
-    return [column for name in names for column in frame if str(column).lower() == name]
-
-
-def find_time(frame: pd.DataFrame) -> Hashable | None:
-    dated = [name for name in frame if infer_dtype(frame[name]) in DATED]
-    candidates = called(frame, TIME_NAMES[:2])[:1] or [*dated, *called(frame, TIME_NAMES[2:])]
-    return max(candidates, key=lambda name: frame[name].nunique(), default=None)
-
-
-def find_ids(frame: pd.DataFrame, time: Hashable | None, value_columns: Names) -> list[Hashable]:
-    """A column named like an id, and the text columns that tell the rows of one stamp apart."""
-    ids, taken = called(frame, ID_NAMES)[:1], [time, *named(frame, value_columns)]
-    text = [name for name in frame if not is_numeric_dtype(frame[name]) and name not in (*ids, *taken)]
-    if time is None:
-        if text and not ids:
-            raise UserError(
-                f"cannot tell what {text[0]!r} is: pass it as time_column or id_columns, or drop it"
+    def result(self, targets: Sequence[Series], forecasts: np.ndarray, kept: np.ndarray) -> Any:
+        horizon, origins = forecasts.shape[2], [target.origin for target in targets if target.origin]
+        ids, time = origins[0].id_columns, origins[0].time_columns
+        each = np.repeat(kept, horizon)
+        columns: dict[Hashable, Any] = {}
+        if (
+            not ids
+            or len({origin.row for origin in origins}) < len(origins)
+            or len({origin.column for origin in origins}) > 1
+        ):
+            variates = [self._variate(target) for target in targets]
+            columns["variate"] = pd.Index(variates, tupleize_cols=False)[each]
+        futures = frequency.for_each_end(
+            targets, lambda one: self._as_given(one, frequency.future_stamps(one, horizon))
+        )
+        stamps = futures[0].append(futures[1:])[(kept[:, None] * horizon + np.arange(horizon)).ravel()]
+        time_label = _plain(self.labels[time[0]]) if len(time) == 1 else "timestamp"
+        columns[time_label] = stamps
+        columns |= {str(level): forecasts[kept, at].ravel() for at, level in enumerate(QUANTILES)}
+        rows, places = (
+            np.array([origin.row for origin in origins])[each],
+            [list(self.labels).index(name) for name in ids],
+        )
+        if self.pandas is not None:
+            keys = {
+                _plain(self.labels[name]): self.pandas.iloc[rows, at].array
+                for name, at in zip(ids, places, strict=True)
+            }
+            return pd.DataFrame(keys | columns)
+        arrays = {self.labels[name]: _taken(self.arrow[name], rows) for name in ids}
+        arrays |= {label: pa.array(column) for label, column in columns.items()}
+        if (
+            len(time) == 1
+            and pa.types.is_temporal(kind := self.arrow[time[0]].type)
+            and isinstance(stamps, pd.DatetimeIndex)
+        ):
+            arrays[time_label] = (
+                arrays[time_label].cast(kind) if not pa.types.is_time(kind) else arrays[time_label]
             )
-        return ids
-    if ids and len(frame) > 2 and frame[ids[0]].is_unique and frame[time].is_unique:
-        ids = []  # row numbers
-    repeats = frame.duplicated([time, *ids]).sum()
-    for name in text:
-        left = frame.duplicated([time, *ids, name]).sum() if repeats else 0
-        # An id splits off rows that shared a stamp; a label, such as the weather, splits off many others.
-        if 2 * (repeats - left) >= len(frame) - frame[name].value_counts().max() > 0:
-            ids, repeats = [*ids, name], left
-    return [name for name in frame if name in ids]
+        return (
+            pa.table(arrays)
+            if self.kind.__module__.split(".")[0] != "polars"
+            else self.kind(pa.table(arrays))
+        )
+
+    def _variate(self, target: Series) -> Hashable:
+        assert target.origin
+        label = self.labels.get(target.origin.column, target.origin.column)
+        within_cell = self.arrow.schema.get_field_index(target.origin.column) >= 0 and pa.types.is_nested(
+            self.arrow[target.origin.column].type
+        )
+        return target.item_id.removeprefix(f"{target.origin.key}/") if within_cell else label
+
+    def _as_given(self, target: Series, stamps: pd.Index) -> pd.Index:
+        """Periods stay periods. Whole numbers stay numbers if they were years, Unix time or serial days."""
+        assert target.origin
+        if len(target.origin.time_columns) != 1 or not isinstance(stamps, pd.DatetimeIndex):
+            return stamps
+        name = target.origin.time_columns[0]
+        if self.pandas is not None:
+            dtype = self.pandas.dtypes.iloc[list(self.labels).index(name)]
+            if isinstance(dtype, pd.PeriodDtype):
+                return stamps.to_period(dtype.freq)
+        if not pa.types.is_integer(self.arrow[name].type):
+            return stamps
+        given, both = (
+            self.arrow[name][target.origin.row].as_py(),
+            frequency.stamps(target, 0, 1).append(stamps),
+        )
+        micro = pd.DatetimeIndex(both).as_unit("us").asi8
+        spellings = [
+            pd.DatetimeIndex(both).year,
+            *(micro // 10**digits for digits in (6, 3, 0)),
+            micro * 1000,
+            micro // frequency.DAY + 25_569,
+        ]
+        return next(
+            (
+                pd.Index(each[1:], np.int64)
+                for each in spellings
+                if each[0] == given and len(set(each)) == len(each)
+            ),
+            stamps,
+        )
 
 
-def find_values(frame: pd.DataFrame, time: Hashable | None, ids: list[Hashable]) -> list[Hashable]:
-    """The target of a Nixtla or Chronos frame, whose other numbers are covariates; else all numbers."""
-    if {*ids} & {*called(frame, ID_NAMES)} and (target := called(frame, TARGET_NAMES)):
-        return target[:1]
-    taken = {time, *ids, *called(frame, ID_NAMES)}
-    if numbers := [name for name in frame if is_numeric_dtype(frame[name]) and name not in taken]:
-        return numbers
-    raise UserError(f"no column holds numbers to forecast; the columns are {list(frame)[:12]}")
+def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with its index as columns, where that holds stamps or text, or has a name."""
+    if frame.index.names == [None] and frame.index.inferred_type in DATED and "timestamp" not in frame:
+        frame = frame.rename_axis(index="timestamp")
+    numbers_rows = frame.index.names == [None] and frame.index.inferred_type != "string"
+    return frame.reset_index(drop=numbers_rows or any(name in frame for name in frame.index.names))
 
 
-def read_stamps(frame: pd.DataFrame, time: Hashable | None, ids: list[Hashable]) -> pd.Index:
-    """Datetimes in microseconds, or step numbers."""
-    if time is None:
-        return pd.Index(frame.groupby(ids, dropna=False).cumcount() if ids else np.arange(len(frame)))
-    column = frame[time]
-    if column.isna().any():
-        raise UserError(f"{time!r} is empty in row {column.isna().argmax()}: fill it in or drop the row")
-    if is_numeric_dtype(column):
-        if (column % 1).any():
-            raise UserError(f"{time!r} must hold stamps or whole step numbers")
-        return pd.Index(column.to_numpy(np.int64))
+def _as_arrow(column: pd.Series) -> pa.Array:
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     try:
-        return pd.DatetimeIndex(pd.to_datetime(column, format="ISO8601")).as_unit("us")
-    except (TypeError, ValueError) as error:
-        raise UserError(
-            f"{time!r} is not ISO 8601 in one time zone: convert it with pandas.to_datetime, giving "
-            "its format, or utc=True and then .dt.tz_convert(zone)"
-        ) from error
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):  # cells of several types
+        return pa.array(column.astype("string"))
 
 
-def read_values(frame: pd.DataFrame, names: list[Hashable]) -> np.ndarray:
-    try:
-        return frame[names].astype(np.float64).to_numpy()
-    except (TypeError, ValueError) as error:
-        raise UserError(f"a value is not a number: {error}") from error
+def _taken(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
+    return (
+        column.cast(pa.large_string()).take(rows)
+        if pa.types.is_string_view(column.type)
+        else column.take(rows)
+    )
 
 
-def place(label: str, cells: np.ndarray, values: np.ndarray, resampling: bool) -> np.ndarray:
-    """[steps, variates]: NaN where no row falls, the mean where several do."""
-    starts = np.flatnonzero(np.diff(cells, prepend=-1))
-    if len(starts) < len(cells):
-        values = np.where(np.isfinite(values), values, np.nan)
-        differs = np.fmin.reduceat(values, starts) < np.fmax.reduceat(values, starts)
-        if not resampling and differs.sum(axis=0).max() > max(2, len(starts) // 2):
-            raise UserError(
-                f"most stamps of {label} repeat with different values: pass the id_columns that tell "
-                "the series apart, or a freq to average the rows over"
-            )
-        values = pd.DataFrame(values).groupby(cells).mean().to_numpy()
-    placed = np.full((cells[-1] + 1, values.shape[1]), np.nan)
-    placed[cells[starts]] = values
-    return placed
+def _text(label: Hashable) -> str:
+    return "/".join(str(level) for level in label if level != "") if isinstance(label, tuple) else str(label)
+
+
+def _plain(label: Hashable) -> Hashable:
+    """("Date", "") is how a frame with two levels of columns labels its index."""
+    return label[0] if isinstance(label, tuple) and not any(label[1:]) else label

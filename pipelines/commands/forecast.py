@@ -6,20 +6,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from corpus.errors import UserError
-from corpus.readers import ReadOptions, plan_source, read_piece
+from corpus.readers import PIECE_POINTS, Piece, ReadOptions, plan_source, read_piece
+from corpus.readers.future import Future
 from corpus.series import Series
 from kairos import QUANTILES
 from kairos.forecasting.forecaster import MAX_HORIZON
+from kairos.forecasting.groups import Case, case_batches, forecast_cases, groups_of
 from pipelines.commands.options import positive
 from pipelines.commands.read_options import add_read_arguments, read_options
 from pipelines.commands.terminal import progress, say
-from pipelines.evaluation.scoring import BATCH_POINTS, batches
+from pipelines.evaluation.scoring import BATCH_POINTS
 from pipelines.forecasting.files import forecast_writer
 from pipelines.forecasting.models import Model, add_model_arguments, baseline_season, forecast_settings
 from pipelines.outputs import check_output, create, some
 
 BATCH_SERIES = 1024
-PIECE_POINTS = 8_000_000
 PANELS = 8
 
 
@@ -31,6 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plot", metavar="FILE.png", help=f"fan charts of the first {PANELS} series")
     parser.add_argument("--series", metavar="ID", action="append", help="only this series (repeatable)")
     parser.add_argument("--season", type=positive, help="seasonal-naive's period (default: by frequency)")
+    parser.add_argument("--future", metavar="FILE", help="ids, stamps and known covariates over the horizon")
+    parser.add_argument(
+        "--holidays", metavar="COUNTRY", help="add this calendar as a covariate: US, DE-BY, ..."
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace existing outputs")
     add_read_arguments(parser)
 
@@ -38,9 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.horizon > MAX_HORIZON:
         raise UserError(f"the horizon can be at most {MAX_HORIZON:,}, not {args.horizon:,}")
-    check_output(args.out, (".csv", ".parquet"), args.overwrite, source=args.file)
+    check_output(args.out, (".csv", ".parquet"), args.overwrite, source=[args.file, args.future])
     if args.plot:
-        check_output(args.plot, (".png",), args.overwrite, source=args.file)
+        check_output(args.plot, (".png",), args.overwrite, source=[args.file, args.future])
     model = Model(args.model, forecast_settings(args))
     if args.season and model.forecaster:
         raise UserError("--season goes with seasonal-naive: a trained model finds seasons by itself")
@@ -49,10 +54,11 @@ def run(args: argparse.Namespace) -> None:
         create(args.out, args.overwrite) as file,
         forecast_writer(file, args.out.lower().endswith(".csv")) as write,
     ):
-        for batch in read_batches(args):
-            empty += [series.item_id for series in batch if not model.sees(series.values)]
-            if batch := [series for series in batch if model.sees(series.values)]:
-                forecasts = forecast_batch(model, batch, args.horizon, args.season)
+        for cases in read_batches(args, model):
+            empty += [case.target.item_id for case in cases if not model.sees(case.target.values)]
+            if cases := [case for case in cases if model.sees(case.target.values)]:
+                forecasts = forecast_batch(model, cases, args.horizon, args.season)
+                batch = [case.target for case in cases]
                 write(batch, forecasts)
                 drawn += list(zip(batch, forecasts, strict=True))[: PANELS - len(drawn)]
                 count += len(batch)
@@ -73,37 +79,57 @@ def run(args: argparse.Namespace) -> None:
         )
 
 
-def read_batches(args: argparse.Namespace) -> Iterator[list[Series]]:
+def read_batches(args: argparse.Namespace, model: Model) -> Iterator[list[Case]]:
     """The wanted series, with one piece of the source in memory at a time. Moves the progress bar."""
-    plan = plan_source(args.file, ReadOptions(**read_options(args)), PIECE_POINTS)
+    options = ReadOptions(**read_options(args), future_rows=args.horizon)
+    if args.future or args.holidays or options.past_columns or options.known_columns:
+        model.require_covariates()
+    future = Future.read(args.future, options) if args.future else None
+    plan = plan_source(
+        args.file, options.model_copy(update={"future_columns": future and future.known}), PIECE_POINTS
+    )
     if plan.failures:
         raise plan.failures[0]
     size = min(BATCH_SERIES, max(BATCH_POINTS // args.horizon, 1))
-    wanted, absent, ids = set(args.series or ()), set(args.series or ()), list[str]()
-    # The number of series is unknown until the end, so progress is by the pieces' sizes.
-    shares = np.array([piece.points + 1 for piece in plan.pieces], float)
-    percent, count = 0.0, 0
+    absent, ids = set(args.series or ()), list[str]()
+
+    def wanted(piece: Piece) -> Iterator[Series]:
+        """Whole groups, since the targets that were not asked for still inform the others."""
+        for members in groups_of(read_piece(piece, plan.notes, covariates=model.uses_covariates)):
+            ids.extend(series.item_id for series in members[: len(ids) < 3])
+            if not args.series or any(series.item_id in args.series for series in members):
+                yield from members
+
+    # The number of series is unknown until the end, so progress is by points.
+    total, done, count = sum(piece.points for piece in plan.pieces) + 1, 0, 0
     with progress("forecasting, %", 100) as bar:
-        for piece, share in zip(plan.pieces, 100 * shares / shares.sum(), strict=True):
-            found = list(read_piece(piece, plan.notes))
-            ids += [series.item_id for series in found[: 3 - len(ids)]]
-            found = [series for series in found if not wanted or series.item_id in wanted]
-            absent -= {series.item_id for series in found}
-            for batch in batches(found, size):
+        for piece in plan.pieces:
+            cases = forecast_cases(wanted(piece), args.horizon, model.uses_covariates, future, args.holidays)
+            points = 0
+            for batch in case_batches(
+                (case for case in cases if not args.series or case.target.item_id in args.series), size
+            ):
                 yield batch
-                percent, count = percent + share * len(batch) / len(found), count + len(batch)
-                bar.update(round(percent), f"{count:,} series")
-            del found
+                absent -= {case.target.item_id for case in batch}
+                points, count = points + sum(len(case.target.values) for case in batch), count + len(batch)
+                bar.update(100 * (done + min(points, piece.points)) // total, f"{count:,} series")
+            done += piece.points
     for note in plan.notes[:10]:
         say(f"read: {note}")
     if absent:
         raise UserError(f"{args.file} has no series {some(sorted(absent))}: its ids are like {some(ids)}")
 
 
-def forecast_batch(model: Model, batch: list[Series], horizon: int, season: int | None) -> np.ndarray:
-    seasons = np.array([season or baseline_season(series.freq) for series in batch])
-    forecasts = np.empty((len(batch), len(QUANTILES), horizon))
+def forecast_batch(model: Model, cases: list[Case], horizon: int, season: int | None) -> np.ndarray:
+    seasons = np.array(
+        [season or baseline_season(one.freq, len(one.values), one.calendar) for one, _ in cases]
+    )
+    forecasts = np.empty((len(cases), len(QUANTILES), horizon))
     for each in set(seasons.tolist()):
         rows = np.flatnonzero(seasons == each)
-        forecasts[rows] = model.predict([batch[row].values for row in rows], horizon, each)
+        histories, covariates = (
+            [cases[row].target.values for row in rows],
+            [cases[row].covariates for row in rows],
+        )
+        forecasts[rows] = model.predict(histories, horizon, each, covariates)
     return forecasts

@@ -24,6 +24,19 @@ def add_read_arguments(parser: argparse.ArgumentParser) -> None:
     repeated("id-column", "NAME", "tells the series of a long table apart")
     repeated("value-column", "NAME", "holds values to read")
     repeated("ignore-column", "NAME", "is left out")
+    for name, purpose in (
+        ("target", "to forecast; the other columns are then covariates"),
+        ("past", "covariates whose future is not known"),
+        ("known", "covariates whose future is known"),
+    ):
+        add(
+            name,
+            "COL",
+            f"columns {purpose}" if name == "target" else purpose,
+            nargs="+",
+            action="extend",
+            dest=f"{name}_columns",
+        )
     add("freq", "ALIAS", "resample stamped rows to this frequency, or label other series with it")
     add("aggregate", "HOW", "combines rows that share a step: mean (default), sum, min, max, first or last")
     add("max-gap", "STEPS", "cut a series where more steps than this are absent", type=int)

@@ -56,14 +56,11 @@ def forecast_writer(file: BinaryIO, csv: bool) -> Iterator[Write]:
 
 
 def future_stamps(batch: Sequence[Series], horizon: int, text: bool) -> list[pa.Array]:
-    """Each series' next stamps, worked out once for all series that end alike."""
-    known: dict[str, pa.Array] = {}
-    keys = [repr((one.start, one.end, one.freq, one.steps, len(one.values))) for one in batch]
-    for key, series in zip(keys, batch, strict=True):
-        if key not in known:
-            stamps = frequency.future_stamps(series, horizon)
-            known[key] = pa.array(spelled(stamps, series.freq), pa.string()) if text else pa.array(stamps)
-    return [known[key] for key in keys]
+    def compute(series: Series) -> pa.Array:
+        stamps = frequency.future_stamps(series, horizon)
+        return pa.array(spelled(stamps, series.freq), pa.string()) if text else pa.array(stamps)
+
+    return frequency.for_each_end(batch, compute)
 
 
 def spelled(stamps: pd.Index, freq: str | None) -> list[str]:

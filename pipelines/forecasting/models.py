@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from corpus.errors import UserError
-from corpus.readers.time import frequency
+from corpus.readers.time import calendars, frequency
 from kairos import QUANTILES, Forecaster
 from kairos.covariates import Covariates
 from kairos.forecasting.rollout import Rollout
@@ -69,6 +69,16 @@ class Model:
     def uses_covariates(self) -> bool:
         return bool(self.forecaster and self.forecaster.model.config.covariates and self.settings.covariates)
 
+    def require_covariates(self) -> None:
+        """For commands that were given covariates by name, which must not be dropped in silence."""
+        if not self.settings.covariates:
+            raise UserError("--no-covariates does not go with the options that give covariates")
+        if not self.uses_covariates:
+            why = "was trained without them" if self.forecaster else "sees only the series itself"
+            raise UserError(
+                f"{self.name} cannot use covariates, because it {why}: leave them out, or use another model"
+            )
+
     def sees(self, history: np.ndarray) -> bool:
         """Whether there is an observed value in the part of the history that it reads."""
         first = -self.forecaster.model.config.context if self.forecaster else 0
@@ -100,11 +110,13 @@ class Model:
         return forecasts
 
 
-def baseline_season(freq: str | None, points: int = 0) -> int:
+def baseline_season(freq: str | None, points: int = 0, calendar: bytes | None = None) -> int:
     """The season of a user's series. GIFT-Eval gives days and weeks none, which is too easy to beat.
 
     Weeks repeat the year only where there are two years of `points`, so that the error has a scale.
     """
+    if calendar:
+        return calendars.season(calendar)
     step = freq and frequency.split(freq)
     if step == (1, "W") and points >= 2 * 52:
         return 52

@@ -14,7 +14,8 @@ def parse(line):
 
 
 def test_every_option_has_a_flag_and_none_is_set_by_default():
-    assert vars(parse("")) == dict.fromkeys(ReadOptions.model_fields)
+    options = [name for name in ReadOptions.model_fields if not name.startswith("future_")]
+    assert vars(parse("")) == dict.fromkeys(options)
 
 
 def test_flags_become_options():

@@ -2,14 +2,17 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from corpus.errors import UserError
 from corpus.readers.formats.blocks import COSTLY_CUT, Block, cut
-from corpus.readers.sources import File
+from corpus.readers.options import ReadOptions
+from corpus.readers.source_file import File
+
+MARKER = b"\xff\xff\xff\xff"  # begins every message
 
 
 class Message(NamedTuple):
@@ -31,27 +34,32 @@ class Arrow:
     header finds them without reading values, on an object store too.
     """
 
-    def __init__(self, file: File) -> None:
-        self.file, self.first, self.last = file, 0, file.size
-        head = file.read(0, 72)
-        if head.startswith(b"ARROW1"):
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        self.file, self.last, self.mapped = file, file.size, file.mappable
+        self.dictionaries: list[tuple[int, int]] = []
+        head, start = file.read(0, 72), 0
+        self.has_footer = head.startswith(b"ARROW1")
+        if self.has_footer:
             tail = file.read(max(0, file.size - 10), file.size)
             if file.size < 20 or not tail.endswith(b"ARROW1"):
                 raise UserError("truncated: the Arrow footer is missing")
-            self.first = len(head) - len(head[6:].lstrip(b"\0"))
+            start = len(head) - len(head[6:].lstrip(b"\0"))
             self.last = file.size - 10 - int.from_bytes(tail[:4], "little")
-        message = self.message(self.first)
-        if message is None:
+        if self.has_footer and not head[start:].startswith(MARKER):
+            # polars writes a file's schema bare, so only the footer says where the next message is.
+            self.first = min(_message_starts(file.read(self.last, file.size)), default=self.last)
+            self.schema_message = MARKER + (self.first - 8).to_bytes(4, "little") + file.read(8, self.first)
+        elif message := self.message(start):
+            self.first, self.schema_message = message.stop, file.read(start, message.stop)
+        else:
             raise UserError("not an Arrow file or stream")
-        self.preamble = [(self.first, message.stop)]  # the schema, then any dictionaries
-        self.schema = pa.ipc.read_schema(pa.py_buffer(file.read(self.first, message.stop))).remove_metadata()
-        self.mapped = file.local
+        self.schema = pa.ipc.read_schema(pa.py_buffer(self.schema_message)).remove_metadata()
 
     def message(self, start: int) -> Message | None:
         data = self.file.read(start, min(start + 4096, self.last)) if start < self.last else b""
         if not data or data[4:8] == bytes(4):
             return None
-        if not data.startswith(b"\xff\xff\xff\xff"[: len(data)]):
+        if not data.startswith(MARKER[: len(data)]):
             raise UserError("damaged, or not an Arrow file or stream")
         body = start + 8 + int.from_bytes(data[4:8], "little")
         if body <= self.last:
@@ -61,12 +69,11 @@ class Arrow:
         raise UserError("truncated: the file ends inside a record batch")
 
     def blocks(self, points: int) -> list[Block]:
-        del self.preamble[1:]
-        blocks, start = [], self.preamble[0][1]
+        blocks, start, self.dictionaries = [], self.first, []
         while message := self.message(start):
             self.mapped &= message.kind == 3 and not message.compressed
             if message.kind == 2:
-                self.preamble.append((start, message.stop))
+                self.dictionaries.append((start, message.stop))
             elif message.rows:
                 block = Block(start, message.stop, message.rows, message.cells)
                 blocks += cut(block, points if self.mapped else COSTLY_CUT * points)
@@ -83,7 +90,7 @@ class Arrow:
                         mapping.read_buffer(block.stop - block.start), self.schema
                     )
             elif block.start != start:
-                batch = self.fetch(block, sorted(self.schema.names.index(name) for name in columns))
+                batch = self.fetch(block, sorted(map(self.schema.get_field_index, columns)))
             start = block.start
             rows = batch.select(columns).slice(block.skip, block.rows)
             rows.validate(full=True)
@@ -102,9 +109,8 @@ class Arrow:
         else:  # view types have a varying number of buffers
             ranges.append((message.body, block.stop))
         # A stream may replace a dictionary later on; a file's dictionaries hold wherever they stand.
-        preamble = b"".join(
-            self.file.read(*span) for span in self.preamble if self.first or span[0] < block.start
-        )
+        spans = [span for span in self.dictionaries if self.has_footer or span[0] < block.start]
+        preamble = self.schema_message + b"".join(self.file.read(*span) for span in spans)
         stream = np.zeros(len(preamble) + block.stop - block.start, np.uint8)
         stream[: len(preamble)] = np.frombuffer(preamble, np.uint8)
         for low, high in ranges:
@@ -120,26 +126,40 @@ def _buffer_count(kind: pa.DataType) -> int:
     return 0 if pa.types.is_null(kind) else kind.num_buffers + children
 
 
-def _header(data: bytes, body: int) -> Message:
-    def number(code: str, at: int) -> int:
-        return struct.unpack_from("<" + code, data, at)[0] if at else 0
+class _Flatbuffer:
+    def __init__(self, data: bytes) -> None:
+        self.data, self.root = data, int.from_bytes(data[:4], "little")
 
-    def slot(table: int, index: int) -> int:
-        """Where a flatbuffer table keeps a field; 0 if it has the default."""
-        vtable = table - number("i", table)
-        offset = number("H", vtable + 4 + 2 * index) if 4 + 2 * index < number("H", vtable) else 0
+    def number(self, code: str, at: int) -> int:
+        return struct.unpack_from("<" + code, self.data, at)[0] if at else 0
+
+    def slot(self, table: int, index: int) -> int:
+        """Where a table keeps a field; 0 if it has the default."""
+        vtable = table - self.number("i", table)
+        offset = self.number("H", vtable + 4 + 2 * index) if 4 + 2 * index < self.number("H", vtable) else 0
         return offset and table + offset
 
-    def pairs(at: int) -> list[tuple[int, int]]:
-        at += number("I", at)
-        return list(struct.iter_unpack("<qq", data[at + 4 : at + 4 + 16 * number("I", at)]))
+    def structs(self, code: str, at: int) -> list[Any]:
+        at += self.number("I", at)
+        return list(
+            struct.iter_unpack(code, self.data[at + 4 :][: struct.calcsize(code) * self.number("I", at)])
+        )
 
-    root = int.from_bytes(data[:4], "little")
-    kind, stop = number("B", slot(root, 1)), body + number("q", slot(root, 3))
+
+def _header(data: bytes, body: int) -> Message:
+    flat = _Flatbuffer(data)
+    kind, stop = flat.number("B", flat.slot(flat.root, 1)), body + flat.number("q", flat.slot(flat.root, 3))
     if kind != 3:
         return Message(kind, body, stop)
-    batch = slot(root, 2) + number("I", slot(root, 2))
-    cells = sum(length for length, _ in pairs(slot(batch, 1)))
+    batch = flat.slot(flat.root, 2) + flat.number("I", flat.slot(flat.root, 2))
+    rows, nodes, buffers, compression = (flat.slot(batch, index) for index in range(4))
+    cells = sum(length for length, _ in flat.structs("<qq", nodes))
     return Message(
-        kind, body, stop, number("q", slot(batch, 0)), cells, pairs(slot(batch, 2)), bool(slot(batch, 3))
+        kind, body, stop, flat.number("q", rows), cells, flat.structs("<qq", buffers), bool(compression)
     )
+
+
+def _message_starts(footer: bytes) -> list[int]:
+    """Of a file's dictionaries and record batches (File.fbs)."""
+    flat = _Flatbuffer(footer)
+    return [start for index in (2, 3) for start, _, _ in flat.structs("<qqq", flat.slot(flat.root, index))]

@@ -6,7 +6,8 @@ from typing import IO, Any, NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
 
-from corpus.readers.sources import File
+from corpus.errors import UserError
+from corpus.readers.source_file import File
 
 T = TypeVar("T")
 # A row range inside a compressed block costs the decoding of all before it, so such ranges are longer.
@@ -70,3 +71,15 @@ def byte_ranges(stream: IO[Any], blocks: Sequence[Block]) -> Iterator[tuple[Bloc
             raise EOFError("the file changed while it was read")
         position = block.stop
         yield block, data
+
+
+def bounded_lines(stream: IO[bytes], longest: int) -> Iterator[bytes]:
+    """A stream's lines. A small compressed file can hold one line that no memory would."""
+    while line := stream.readline(longest + 1):
+        if len(line) > longest:
+            raise too_long(longest)
+        yield line
+
+
+def too_long(longest: int) -> UserError:
+    return UserError(f"a line is longer than the limit of {longest >> 20} MB; save such data as Parquet")

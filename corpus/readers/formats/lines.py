@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from corpus.errors import UserError
-from corpus.readers.formats.blocks import Block, byte_ranges
-from corpus.readers.numbers import missing_words
-from corpus.readers.options import ReadOptions
-from corpus.readers.sources import File
+from corpus.readers.cells import missing_words
+from corpus.readers.formats.blocks import Block, bounded_lines, byte_ranges
+from corpus.readers.numbers import is_number
+from corpus.readers.options import ReadOptions, listed
+from corpus.readers.source_file import File
 
 NUMBERS = pa.large_list(pa.float64())
+LONGEST_RECORD = 256 << 20  # bytes: about 25M points, which take ten times that as Python numbers
 
 
 class Lines:
@@ -27,7 +29,7 @@ class Lines:
     def blocks(self, points: int) -> list[Block]:
         blocks, start, position, rows, cells = [], self.first, 0, 0, 0
         with self.file.text(self.options.encoding) as stream:
-            for line in stream:
+            for line in bounded_lines(stream, LONGEST_RECORD):
                 position += len(line)
                 if position > self.first and self.is_record(line):
                     rows, cells = rows + 1, cells + line.count(b",") + 1
@@ -52,9 +54,14 @@ class Lines:
             return np.array(cells, np.float64)
         except (ValueError, TypeError):
             words = missing_words(self.options)
+        cells = [None if str(cell).strip().lower() in words else cell for cell in cells]
         try:
-            return np.array(
-                [None if str(cell).strip().lower() in words else cell for cell in cells], np.float64
-            )
+            return np.array(cells, np.float64)
         except (ValueError, TypeError) as error:
-            raise UserError(f"{where}: {error}; if it marks a gap, pass it to --missing-value") from error
+            odd = [
+                *dict.fromkeys(
+                    repr(cell)[:40] for cell in cells if cell is not None and not is_number(str(cell))
+                )
+            ]
+            advice = "pass each word that marks a gap to --missing-value"
+            raise UserError(f"{where} holds numbers but also {listed(odd, 20) or error}; {advice}") from error

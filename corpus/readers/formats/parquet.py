@@ -1,5 +1,6 @@
 """Parquet files, as blocks."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
@@ -7,19 +8,20 @@ import pyarrow.parquet as pq
 
 from corpus.errors import UserError
 from corpus.readers.formats.blocks import COSTLY_CUT, Block, cut
-from corpus.readers.sources import File
+from corpus.readers.options import ReadOptions
+from corpus.readers.source_file import File
 
 
 class Parquet:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, options: ReadOptions) -> None:
         self.file = file
         if file.read(max(0, file.size - 4), file.size) != b"PAR1":
             raise UserError("truncated, or not Parquet: the footer is missing")
-        with file.fs.open(file.path, "rb") as stream:
+        with file.open() as stream:
             self.schema = pq.read_schema(stream).remove_metadata()
 
     def blocks(self, points: int) -> list[Block]:
-        with self.file.fs.open(self.file.path, "rb") as stream:
+        with self.file.open() as stream:
             metadata = pq.read_metadata(stream)
         blocks = []
         for index in range(metadata.num_row_groups):
@@ -30,14 +32,24 @@ class Parquet:
         return blocks
 
     def read(self, blocks: Sequence[Block], columns: Sequence[str]) -> Iterator[tuple[Block, pa.Table]]:
-        with self.file.fs.open(self.file.path, "rb", cache_type="none") as stream:
+        with self.file.open(cache_type="none") as stream:
+            # Ids are stored as dictionaries, and are cheapest to group as such.
+            text = [
+                field.name
+                for field in self.schema
+                if re.fullmatch("(large_)?string(_view)?", str(field.type))
+            ]
             parquet = pq.ParquetFile(
-                stream, buffer_size=1 << 22, pre_buffer=False, page_checksum_verification=True
+                stream,
+                read_dictionary=text,
+                buffer_size=1 << 22,
+                pre_buffer=False,
+                page_checksum_verification=True,
             )
             group, position = -1, 0
             for block in blocks:
                 if block.start != group or block.skip < position:
-                    rows = max(1, min(1 << 18, block.rows * (1 << 21) // max(1, block.points)))
+                    rows = max(1, min(1 << 21, block.rows * (1 << 23) // max(1, block.points)))
                     batches = parquet.iter_batches(rows, [block.start], list(columns), use_threads=False)
                     group, position, batch = block.start, 0, next(batches)
                 while position < block.skip + block.rows:  # `batch` holds the rows from `position` on

@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from corpus.errors import UserError
+from corpus.readers.formats import check_head
 from corpus.readers.formats.blocks import bundles
 from corpus.readers.numbers import floats
 from corpus.readers.options import ReadOptions
-from corpus.readers.sources import File, natural
+from corpus.readers.source_file import File
+from corpus.readers.sources import natural
 from corpus.series import Series
 
 
@@ -32,7 +34,7 @@ class RawJob:
     def describe(self) -> object:
         return self.first_row, len(self.scales), self.prefix
 
-    def read(self, options: ReadOptions, notes: list[str]) -> list[Series]:
+    def read(self, options: ReadOptions, notes: list[str], covariates: bool) -> list[Series]:
         notes.append("Time-300B arrays, without stamps")
         low, high, size = (
             int(self.scales[:, 0].min()),
@@ -41,7 +43,7 @@ class RawJob:
         )
         chunks = []
         for file, first in self.arrays:
-            with file.blamed():
+            with file.parsing():
                 chunks.append(file.read(max(0, low - first) * size, min(file.size, (high - first) * size)))
         stored = floats(pa.array(np.frombuffer(b"".join(chunks), self.dtype)), options)
         found = []
@@ -56,8 +58,10 @@ class RawJob:
 
 
 def raw_jobs(meta: File, files: Sequence[File], prefix: str, limit: int) -> Iterator[tuple[RawJob, int]]:
-    with meta.blamed():
+    with meta.parsing():
         described = json.loads(meta.read(0, meta.size))
+        if not isinstance(described, dict) or not {"dtype", "scales", "files"} <= described.keys():
+            raise UserError("not Time-300B's meta.json, which has dtype, scales and files")
         dtype = np.dtype(described["dtype"])
         scales = np.array(
             [
@@ -72,7 +76,7 @@ def raw_jobs(meta: File, files: Sequence[File], prefix: str, limit: int) -> Iter
             if name not in beside:
                 raise UserError(f"{name} is missing; give the whole folder")
             if (size := beside[name].size) != (expected := described["files"][name] * dtype.itemsize):
-                beside[name].format()
+                check_head(beside[name])
                 raise beside[name].fault(f"truncated: it has {size:,} bytes, and meta.json says {expected:,}")
             arrays.append((beside[name], total))
             total += described["files"][name]

@@ -7,9 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from corpus.errors import UserError
-from corpus.readers.formats.lines import NUMBERS, Lines
+from corpus.readers.formats.blocks import bounded_lines
+from corpus.readers.formats.lines import LONGEST_RECORD, NUMBERS, Lines
 from corpus.readers.options import ReadOptions
-from corpus.readers.sources import File
+from corpus.readers.source_file import File
 from corpus.readers.time.frequency import canonical
 
 
@@ -21,7 +22,7 @@ class Tsf(Lines):
         self.equal_lengths = False
         self.encoding = "utf-8" if options.encoding else "cp1252"
         with file.text(options.encoding) as stream:
-            for line in stream:
+            for line in bounded_lines(stream, LONGEST_RECORD):
                 self.first += len(line)
                 match line.removeprefix(codecs.BOM_UTF8).decode(self.encoding, "replace").split():
                     case ["@attribute", name, kind]:

@@ -4,34 +4,29 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
 from corpus.errors import UserError
 from corpus.readers.formats.blocks import Block, bundles
-from corpus.readers.layouts.column_roles import Roles, infer_roles
-from corpus.readers.layouts.row_per_stamp import (
-    Part,
-    TableJob,
-    as_columns,
-    id_text,
-    partitions,
-    read_table,
-    stack,
-)
+from corpus.readers.layouts.column_roles import Roles
+from corpus.readers.layouts.row_per_stamp import FileBlocks, TableJob
+from corpus.readers.layouts.tables import as_columns, data_rows, ids_of, partitions, read_blocks
 from corpus.readers.options import ReadOptions
+from corpus.readers.time.dates import AmbiguousDates
 
 SHARD = re.compile(
     r"^(part|chunk|shard)[-_.]?\d+.*|[-_]\d+-of-\d+.*|^[0-9a-f]{32}-\d+.*|^data_\d+(?=\.parquet)|^\d+_\d{6}_\d{6}.*"
 )
 PERIOD = re.compile(r"(?<![0-9a-z])(19|20)\d\d([-_]?(\d\d|[Qq]\d)){0,3}(?![0-9a-z])")
-SAMPLE_ROWS = 200_000
+SAMPLE_ROWS, SAMPLE_CELLS, SAMPLE_BLOCKS = 200_000, 2_000_000, 8
 # Where every block holds every id, each job decodes the whole table, so jobs are fewer and larger.
 SCATTERED = 4
 
 
-def families(parts: Sequence[Part], options: ReadOptions) -> Iterator[tuple[str, list[Part]]]:
+def families(parts: Sequence[FileBlocks], options: ReadOptions) -> Iterator[tuple[str, list[FileBlocks]]]:
     """The sets of files that are one table, each with the pattern that names it.
 
     They have the same columns and a common folder. That is enough for long tables, whose ids say what
@@ -70,23 +65,26 @@ def families(parts: Sequence[Part], options: ReadOptions) -> Iterator[tuple[str,
 
 
 def table_jobs(
-    parts: list[Part], prefix: str, options: ReadOptions, limit: int
+    parts: list[FileBlocks], prefix: str, options: ReadOptions, limit: int
 ) -> Iterator[tuple[TableJob, int]]:
     """Jobs with their sizes: the whole table, or else shares of its ids, or else of its columns."""
     points = sum(block.points for _, blocks in parts for block in blocks)
     if points <= limit:
         yield TableJob(parts, prefix), points
         return
-    with parts[0][0].file.blamed():
-        roles = _sample_roles(parts, options)
+    roles = _sample_roles(parts, options)
+    rows = sum(block.rows for _, blocks in parts for block in blocks)
+    width = len(roles.values) + len(roles.covariates)
+    if rows * width <= limit and points <= SCATTERED * limit:  # most of its cells are stamps and ids
+        yield TableJob(parts, prefix), rows * width
+        return
     if not roles.ids:
-        rows = sum(block.rows for _, blocks in parts for block in blocks)
-        for values in bundles(roles.values, lambda _: rows, limit):
+        for values in _column_shares(roles, rows, limit):
             yield TableJob(parts, prefix, roles, values=values), rows * len(values)
         return
     names, counts, holders = _census(parts, roles)
     for size in (limit, SCATTERED * limit):
-        shares = list(bundles(range(len(names)), lambda at: counts[at] * (len(roles.values) + 1), size))
+        shares = list(bundles(range(len(names)), lambda at: counts[at] * (width + 1), size))
         share_of = np.repeat(np.arange(len(shares)), [len(share) for share in shares])
         needs: list[dict[int, list[Block]]] = [defaultdict(list) for _ in shares]
         for (at, block), (low, high) in holders.items():
@@ -96,52 +94,64 @@ def table_jobs(
             break
     for share, need in zip(shares, needs, strict=True):
         rows, mine = sum(counts[at] for at in share), [(parts[at][0], blocks) for at, blocks in need.items()]
-        ids, step = pa.array([names[at] for at in share], pa.string()), max(1, size // rows)
-        for first in range(0, len(roles.values), step):
-            columns = roles.values[first : first + step]
-            yield TableJob(mine, prefix, roles, ids, columns), rows * len(columns)
+        ids = pa.array([names[at] for at in share], pa.string())
+        for values in _column_shares(roles, rows, size):
+            yield TableJob(mine, prefix, roles, ids, values), rows * len(values)
+
+
+def _column_shares(roles: Roles, rows: int, limit: int) -> list[Sequence[str]]:
+    step = len(roles.values) if roles.folded else max(1, limit // rows)
+    return [roles.values[first : first + step] for first in range(0, len(roles.values), step)]
 
 
 def _census(
-    parts: list[Part], roles: Roles
+    parts: list[FileBlocks], roles: Roles
 ) -> tuple[list[str], list[int], dict[tuple[int, Block], tuple[int, int]]]:
     """The ids in order of appearance, their row counts, and the range of them that each block holds."""
     numbers: dict[str, int] = {}
     counts: Counter[int] = Counter()
     holders: dict[tuple[int, Block], tuple[int, int]] = {}
     for at, (container, blocks) in enumerate(parts):
-        with container.file.blamed():
-            for block, table in read_table(container, blocks, roles.ids):
-                if len(found := id_text(as_columns(table), roles.ids).value_counts()):
-                    held = [numbers.setdefault(name, len(numbers)) for name in found.field(0).to_pylist()]
-                    counts.update(dict(zip(held, found.field(1).to_pylist(), strict=True)))
-                    held += holders.get((at, block), ())
-                    holders[at, block] = min(held), max(held)
+        for block, table in read_blocks(container, blocks, roles.ids):
+            if len(table):
+                names, grouping = ids_of(table, roles.ids)
+                held = [numbers.setdefault(name, len(numbers)) for name in names.to_pylist()]
+                counts.update(dict(zip(held, np.diff(grouping.edges).tolist(), strict=True)))
+                held += holders.get((at, block), ())
+                holders[at, block] = min(held), max(held)
     return list(numbers), [counts[number] for number in range(len(numbers))], holders
 
 
-def _sample_roles(parts: Sequence[Part], options: ReadOptions) -> Roles:
-    """Roles from the first rows of up to eight files."""
-    tables, chosen = [], parts[:: -(-len(parts) // 8)]
-    for container, blocks in chosen:
-        rows = max(1000, min(SAMPLE_ROWS, 4_000_000 // len(container.schema)) // len(chosen))
-        with container.file.blamed():
-            for _, table in read_table(container, blocks, None):
-                tables.append(table.slice(0, rows))
-                if (rows := rows - len(table)) <= 0:
-                    break
-    return infer_roles(as_columns(stack(tables)), options, list(partitions(parts[0][0].file)), sample=True)
+def _sample_roles(parts: Sequence[FileBlocks], options: ReadOptions) -> Roles:
+    """Roles from the first rows of some blocks all over the table: its head may hold only one id."""
+    blocks = [(container, block) for container, blocks in parts for block in blocks]
+    width = len(parts[0][0].schema)
+    count = min(len(blocks), SAMPLE_BLOCKS if width < 1000 else 1)  # so wide a table has no ids to miss
+    rows, tables = max(20, min(SAMPLE_ROWS, SAMPLE_CELLS // width) // count), []
+    for at in np.linspace(0, len(blocks) - 1, count).astype(int).tolist():
+        container, block = blocks[at]
+        tables += [table.slice(0, rows) for _, table in islice(read_blocks(container, [block]), 1)]
+    file = parts[0][0].file
+    # A sample may not settle whether the day comes first. Either order gives the same roles.
+    either = options.model_copy(update={"day_first": True})
+    with file.blamed():
+        try:
+            found = data_rows(as_columns(tables), options, partitions(file), [], whole_table=False)
+        except AmbiguousDates:
+            found = data_rows(as_columns(tables), either, partitions(file), [], whole_table=False)
+        if found is None:
+            raise UserError("no series here: the table has no rows of data")
+    return found.roles
 
 
-def _try_roles(parts: Sequence[Part], options: ReadOptions) -> Roles | None:
+def _try_roles(parts: Sequence[FileBlocks], options: ReadOptions) -> Roles | None:
     try:
-        with parts[0][0].file.blamed():
-            return _sample_roles(parts, options)
+        return _sample_roles(parts, options)
     except UserError:
         return None  # reading the file will say what is wrong with it
 
 
-def _is_long(parts: Sequence[Part], options: ReadOptions) -> bool:
+def _is_long(parts: Sequence[FileBlocks], options: ReadOptions) -> bool:
     """Judged on one file: between files, any label would seem to tell the rows of a stamp apart."""
     roles = next(filter(None, (_try_roles([part], options) for part in parts)), None)
     return bool(

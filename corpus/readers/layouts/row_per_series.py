@@ -11,25 +11,34 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpus.errors import UserError
+from corpus.readers.cells import Columns, as_text, is_text, plain
 from corpus.readers.formats.blocks import Block, Container
-from corpus.readers.layouts.row_per_stamp import as_columns, id_text
-from corpus.readers.layouts.series_columns import Fields, nesting
+from corpus.readers.layouts.covariates import category_codes
+from corpus.readers.layouts.grouping import Grouping, id_text
+from corpus.readers.layouts.series_columns import SeriesColumns, nesting
+from corpus.readers.layouts.tables import as_columns, read_blocks
 from corpus.readers.numbers import floats, parse_numbers
-from corpus.readers.options import ReadOptions
-from corpus.readers.sources import File, listed
+from corpus.readers.options import ReadOptions, listed
+from corpus.readers.source_file import File
 from corpus.readers.time.frequency import canonical
-from corpus.readers.time.grid import fit_grids, place
+from corpus.readers.time.grid import Gapped, Timeline, fit_timelines
 from corpus.readers.time.parsing import is_stamp, parse_stamps
-from corpus.series import Series
+from corpus.series import Origin, Series
+
+SeriesFile = tuple[Container, Sequence[Block], SeriesColumns]
 
 
-def repeated_ids(parts: Sequence[tuple[Container, Sequence[Block], Fields]]) -> tuple[list[bool], bool]:
+def repeated_ids(files: Sequence[SeriesFile]) -> tuple[list[bool], bool]:
     """Whether an id occurs twice in each file, and whether the files fail to keep their rows apart."""
-    columns = []
-    for container, blocks, fields in parts:
-        with container.file.blamed():
-            tables = container.read(blocks, fields.ids) if fields.ids else ()
-            columns.append([id_text(as_columns(table), fields.ids) for _, table in tables])
+    columns = [
+        [
+            id_text(list(as_columns([table]).values()))
+            for _, table in read_blocks(container, blocks, layout.ids)
+        ]
+        if layout.ids
+        else []
+        for container, blocks, layout in files
+    ]
 
     def repeats(chunks: list[pa.Array]) -> bool:
         ids = pa.chunked_array(chunks, pa.string())
@@ -44,7 +53,7 @@ def repeated_ids(parts: Sequence[tuple[Container, Sequence[Block], Fields]]) -> 
 class RowsJob:
     container: Container
     blocks: Sequence[Block]
-    fields: Fields
+    layout: SeriesColumns
     first_row: int
     prefix: str
     numbered: bool  # ids repeat in this file, so each gains its row number
@@ -56,128 +65,177 @@ class RowsJob:
     def describe(self) -> object:
         return self.blocks, self.first_row, self.prefix, self.numbered
 
-    def read(self, options: ReadOptions, notes: list[str]) -> list[Series]:
-        fields, row = self.fields, self.first_row
-        found: list[Series] = []
-        time = f"; time {fields.start or fields.stamps}" if fields.start or fields.stamps else ""
-        ids = " + ".join(fields.ids) or "row number"
-        notes.append(f"a row per series{time}; id {ids}; values {listed(list(fields.values))}")
-        used = set(fields.columns)
+    def read(self, options: ReadOptions, notes: list[str], covariates: bool) -> list[Series | Gapped]:
+        layout, row, wanted = self.layout, self.first_row, self.layout.columns(covariates)
+        found: list[Series | Gapped] = []
+        time = f"; time {layout.start or layout.stamps}" if layout.start or layout.stamps else ""
+        beside = f"; covariates {listed([each.name for each in layout.covariates])}" * bool(
+            covariates and layout.covariates
+        )
+        ids = " + ".join(layout.ids) or "row number"
+        notes.append(f"a row per series{time}; id {ids}; values {listed(layout.values)}{beside}")
+        used = set(wanted)
         if unused := [name for name in self.container.schema.names if name not in used]:
-            notes.append(f"columns not used: {', '.join(unused)}")
+            notes.append(f"columns not used: {listed(unused, 100)}")
         with self.container.file.blamed():
-            for _, table in self.container.read(self.blocks, fields.columns):
-                columns = {
-                    name: column.chunk(0)
-                    for name, column in zip(table.column_names, table.columns, strict=True)
-                    if len(table)
-                }
+            for _, table in read_blocks(self.container, self.blocks, wanted):
                 numbers = range(row, row := row + len(table))
-                if not columns:
+                if not numbers:
                     continue
-                names = id_text(columns, fields.ids).to_pylist() if fields.ids else list(map(str, numbers))
-                if self.numbered:
-                    names = [f"{name}#{number}" for name, number in zip(names, numbers, strict=True)]
-                names = [self.prefix + name for name in names]
-                found += (self.across if fields.across else self.lists)(names, columns, options, notes)
-        if freqs := sorted(filter(None, {series.freq for series in found})):
+                columns = as_columns([table])
+                keys = (
+                    id_text([columns[name] for name in layout.ids]).to_pylist()
+                    if layout.ids
+                    else list(map(str, numbers))
+                )
+                names = (
+                    [f"{key}#{number}" for key, number in zip(keys, numbers, strict=True)]
+                    if self.numbered
+                    else keys
+                )
+                rows = list(zip([self.prefix + name for name in names], keys, numbers, strict=True))
+                found += (self.across if layout.across else self.lists)(rows, columns, options, notes)
+        if freqs := sorted(
+            filter(None, {(each.present if isinstance(each, Gapped) else each).freq for each in found})
+        ):
             notes.append(f"frequency {listed(freqs)}")
         return found
 
     def lists(
-        self, names: list[str], columns: dict[str, pa.Array], options: ReadOptions, notes: list[str]
-    ) -> Iterator[Series]:
-        fields = self.fields
-        variates = {
+        self, rows: list[tuple[str, str, int]], columns: Columns, options: ReadOptions, notes: list[str]
+    ) -> Iterator[Series | Gapped]:
+        """Each row is its item id, the text of its id columns, and its number."""
+        layout = self.layout
+        covariates = [each for each in layout.covariates if each.name in columns]
+        lists = {
             name: _variates(columns[name], columns.get(f"{name}._np_shape"), options)
-            for name in fields.values
+            for name in (*layout.values, *(each.name for each in covariates))
         }
-        several = len(variates) > 1
-
-        def series(row: int) -> Iterator[tuple[str, np.ndarray]]:
-            for column, rows in variates.items():
-                name, arrays = f"{names[row]}/{column}" if several else names[row], rows[row]
-                if isinstance(arrays, list):
-                    yield from ((f"{name}/{index}", array) for index, array in enumerate(arrays))
-                else:
-                    yield name, arrays
-
-        if fields.stamps:
-            flat, edges = _unnest(columns[fields.stamps])
-            if flat.null_count:
-                raise UserError(f"column {fields.stamps!r} has an empty stamp")
-            rows = [row for row in range(len(names)) if edges[row] < edges[row + 1]]
-            stamps = parse_stamps(fields.stamps, flat, options, notes) if rows else None
-            times = [stamps[edges[row] : edges[row + 1]] for row in rows if stamps]
-            orders = [
-                np.argsort(each.instants, kind="stable")
-                if (np.diff(each.instants) < 0).any()
-                else slice(None)
-                for each in times
+        time = (layout.stamps,) if layout.stamps else ()
+        timelines, orders = self.timelines(rows, columns, options, notes)
+        for at, (item, key, number) in enumerate(rows):
+            targets = [
+                (column, *each)
+                for column in layout.values
+                for each in _named(
+                    f"{item}/{column}" if len(layout.values) > 1 else item, lists[column][0][at]
+                )
             ]
-            times = [each[order] for each, order in zip(times, orders, strict=True)]
-            grids = fit_grids([repr(names[row]) for row in rows], times, options) if rows else []
-            placed = dict(zip(rows, zip(times, grids, orders, strict=True), strict=True))
-            for row in range(len(names)):
-                for name, values in series(row):
-                    if len(values) != edges[row + 1] - edges[row]:
-                        raise UserError(
-                            f"{name!r} has {len(values)} values for {edges[row + 1] - edges[row]} stamps"
+            lengths = {len(values) for _, _, values in targets}
+            if layout.stamps and (wrong := lengths - {len(orders[at])}):
+                raise UserError(f"{item!r} has {min(wrong)} values for {len(orders[at])} stamps")
+            members: list[tuple[str, np.ndarray, dict[str, Any]]] = [
+                (name, values, {"origin": Origin(time, layout.ids, key, number, column)})
+                for column, name, values in targets
+            ]
+            for column, role, categorical in covariates if len(lengths) == 1 else ():
+                origin = Origin(time, layout.ids, key, number, column, lists[column][1])
+                for name, values in _named(f"{item}/{column}", lists[column][0][at]):
+                    if len(values) in lengths or (
+                        role == "known" and not layout.stamps and len(values) > max(lengths)
+                    ):
+                        members.append(
+                            (name, values, {"origin": origin, "role": role, "categorical": categorical})
                         )
-                    if row in placed:
-                        each, grid, order = placed[row]
-                        yield from place(name, each, grid, values[order], options, notes)
-                    else:
-                        yield Series(name, None, options.freq, values)
-            return
+                    elif len(values):
+                        notes.append(f"{column} was left out where it does not have its target's length")
+            related = len(members) > 1 and len(lengths) == 1
+            for timeline in timelines[at]:
+                group = item + timeline.suffix if related else None
+                for name, values, fields in members:
+                    yield timeline.place(
+                        name,
+                        values[orders[at]] if layout.stamps else values,
+                        options,
+                        notes,
+                        group=group,
+                        **fields,
+                    )
+
+    def timelines(
+        self, rows: list[tuple[str, str, int]], columns: Columns, options: ReadOptions, notes: list[str]
+    ) -> tuple[list[list[Timeline]], list[np.ndarray]]:
+        """Each row's timelines and, where it lists its stamps, their order."""
+        layout = self.layout
+        if layout.stamps:
+            flat, edges = _unnest(columns[layout.stamps])
+            if flat.null_count:
+                raise UserError(f"column {layout.stamps!r} has an empty stamp")
+            timelines = [[Timeline(slice(None), "", None, {"start": None, "freq": options.freq})]] * len(rows)
+            order, lengths = np.arange(len(flat)), np.diff(edges)
+            if len(filled := np.flatnonzero(lengths)):
+                stamps = parse_stamps(layout.stamps, flat, options, notes)
+                grouping = Grouping(
+                    np.repeat(np.arange(len(filled)), lengths[filled]), len(filled), stamps.instants
+                )
+                order = grouping.rows(order)
+                fitted = fit_timelines(
+                    stamps[order], grouping.edges, lambda at: repr(rows[filled[at]][0]), options, notes
+                )
+                for at, some in zip(filled.tolist(), fitted, strict=True):
+                    timelines[at] = some
+            return timelines, [order[low:high] - low for low, high in pairwise(edges)]
         starts = (
-            _starts(fields.start, columns[fields.start], options, notes)
-            if fields.start
-            else [None] * len(names)
+            _starts(layout.start, columns[layout.start], options, notes)
+            if layout.start
+            else [None] * len(rows)
         )
-        freqs = [options.freq] * len(names)
-        if fields.freq and not options.freq:
-            aliases = columns[fields.freq].cast(pa.string()).fill_null("").dictionary_encode()
-            current = [canonical(alias) if alias else None for alias in aliases.dictionary.to_pylist()]
-            freqs = [current[index] for index in aliases.indices.to_numpy().tolist()]
+        freqs = [options.freq] * len(rows)
+        if layout.freq and not options.freq:
+            freqs = [
+                canonical(alias) if alias else None for alias in as_text(columns[layout.freq]).to_pylist()
+            ]
         if self.container.file.suffix == ".tsf":
             freqs = [_month_ends(freq, start) for freq, start in zip(freqs, starts, strict=True)]
-        plain = variates[fields.values[0]]
-        if not several and not fields.shapes and isinstance(plain[0], np.ndarray):
-            yield from map(Series, names, starts, freqs, plain)  # most of a large corpus
-            return
-        for row, (start, freq) in enumerate(zip(starts, freqs, strict=True)):
-            for name, values in series(row):
-                yield Series(name, start, freq, values)
+        whole = slice(None)
+        return [
+            [Timeline(whole, "", None, {"start": start, "freq": freq})]
+            for start, freq in zip(starts, freqs, strict=True)
+        ], []
 
     def across(
-        self, names: list[str], columns: dict[str, pa.Array], options: ReadOptions, notes: list[str]
-    ) -> Iterator[Series]:
-        headers = self.fields.values
+        self, rows: list[tuple[str, str, int]], columns: Columns, options: ReadOptions, notes: list[str]
+    ) -> Iterator[Series | Gapped]:
+        headers, semicolons = self.layout.values, getattr(self.container, "semicolons", False)
+        # The columns of text are parsed as one, since they are steps of the same series.
+        text = [name for name in headers if is_text(columns[name].type)]
         parsed = parse_numbers(
-            {name: columns[name] for name in headers},
+            {name: columns[name] for name in headers if not is_text(columns[name].type)},
             options,
-            getattr(self.container, "semicolons", False),
+            semicolons,
             notes,
         )
-        matrix = np.stack(list(parsed.values()), axis=1)
-        rows = [
-            (name, values)
-            for name, values in zip(names, matrix, strict=True)
-            if name.removeprefix(self.prefix).partition("#")[0].strip("/") or not np.isnan(values).all()
-        ]
-        if not (headers[0].isdecimal() or is_stamp(headers[0])):  # shorter series are padded at the end
-            for name, values in rows:
-                yield Series(
-                    name, None, options.freq, values[: np.flatnonzero(~np.isnan(values)).max(initial=-1) + 1]
+        if text:
+            joined = {listed(text, 1): pa.concat_arrays([plain(columns[name]) for name in text])}
+            [cells] = parse_numbers(joined, options, semicolons, notes).values()
+            parsed |= zip(text, cells.reshape(len(text), -1), strict=True)
+        matrix = np.stack([parsed[name] for name in headers], axis=1)
+        dated = headers[0].isdecimal() or is_stamp(headers[0])
+        stamps = parse_stamps("header", pa.array(headers), options, notes) if dated else None
+        if stamps:
+            order = np.argsort(stamps.instants, kind="stable")
+            stamps, matrix = stamps[order], matrix[:, order]
+        [timelines] = fit_timelines(
+            stamps, np.array([0, len(headers)]), lambda _: "the header", options, notes
+        )
+        for (item, key, number), values in zip(rows, matrix, strict=True):
+            observed = np.flatnonzero(~np.isnan(values))
+            if key.strip("/") or len(observed):
+                values = (
+                    values if dated else values[: observed.max(initial=-1) + 1]
+                )  # shorter series are padded
+                origin = Origin((), self.layout.ids, key, number, "value")
+                yield from (
+                    timeline.place(item, values, options, notes, origin=origin) for timeline in timelines
                 )
-            return
-        stamps = parse_stamps("header", pa.array(headers), options, notes)
-        order = np.argsort(stamps.instants, kind="stable")
-        stamps = stamps[order]
-        [grid] = fit_grids(["the header"], [stamps], options)
-        for name, values in rows:
-            yield from place(name, stamps, grid, values[order], options, notes)
+
+
+def _named(name: str, variates: np.ndarray | list[np.ndarray]) -> list[tuple[str, np.ndarray]]:
+    return (
+        [(f"{name}/{at}", each) for at, each in enumerate(variates)]
+        if isinstance(variates, list)
+        else [(name, variates)]
+    )
 
 
 def _unnest(column: pa.Array) -> tuple[pa.Array, list[int]]:
@@ -188,18 +246,27 @@ def _unnest(column: pa.Array) -> tuple[pa.Array, list[int]]:
     ]
 
 
-def _variates(column: pa.Array, shapes: pa.Array | None, options: ReadOptions) -> list[Any]:
-    """Each row's values, or its list of variates: views of the column's own buffer where nothing is null."""
+def _variates(
+    column: pa.Array, shapes: pa.Array | None, options: ReadOptions
+) -> tuple[list[Any], tuple[str, ...]]:
+    """Each row's values or list of variates, and the categories if they are text.
+
+    Values are views of the column's own buffer where nothing is null.
+    """
     depth, _ = nesting(column.type)
     if depth > 2:
         raise UserError(f"the values are lists {depth} deep; a series is [time] or [variate][time]")
     flat, edges = _unnest(column)
-    inner = floats(flat, options) if depth == 1 else _variates(flat, None, options)
+    inner: Any
+    if depth == 2:
+        inner, categories = _variates(flat, None, options)
+    else:
+        inner, categories = category_codes(flat) if is_text(flat.type) else (floats(flat, options), ())
     rows: list = [inner[low:high] for low, high in pairwise(edges)]
     for row, shape in enumerate(shapes.to_pylist() if shapes is not None and depth == 1 else ()):
         if shape and len(shape) > 1:
             rows[row] = list(rows[row].reshape(shape).reshape(-1, shape[-1]))
-    return rows
+    return rows, categories
 
 
 def _starts(name: str, column: pa.Array, options: ReadOptions, notes: list[str]) -> list[datetime | None]:
@@ -207,7 +274,7 @@ def _starts(name: str, column: pa.Array, options: ReadOptions, notes: list[str])
         column = pc.list_element(column, 0)
     if pa.types.is_timestamp(column.type) and not column.type.tz and not options.timezone:
         return column.cast(pa.timestamp("us"), safe=False).to_numpy(zero_copy_only=False).tolist()
-    encoded = column.dictionary_encode()
+    encoded = plain(column).dictionary_encode()
     if not len(encoded.dictionary):
         return [None] * len(column)
     stamps = parse_stamps(name, encoded.dictionary, options, notes)

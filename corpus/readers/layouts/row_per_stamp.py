@@ -1,34 +1,43 @@
 """Tables with a row per stamp, wide or long, in one file or spread over many."""
 
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from urllib.parse import unquote
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpus.errors import UserError
+from corpus.readers.cells import BadCell, encode
 from corpus.readers.formats.blocks import Block, Container
-from corpus.readers.layouts.column_roles import Roles, codes, infer_roles
-from corpus.readers.numbers import BadCell, blanked, is_text, parse_numbers
-from corpus.readers.options import ReadOptions
-from corpus.readers.sources import File, listed
-from corpus.readers.time.dates import MONTHS
-from corpus.readers.time.grid import fit_grids, place
-from corpus.readers.time.parsing import Stamps, is_clock, parse_stamps
-from corpus.series import Series
+from corpus.readers.layouts.column_roles import Roles
+from corpus.readers.layouts.covariates import future_rows, parse_covariates
+from corpus.readers.layouts.folding import unfolded_stamps
+from corpus.readers.layouts.grouping import Grouping, id_text
+from corpus.readers.layouts.tables import (
+    Rows,
+    as_columns,
+    data_rows,
+    ids_of,
+    partitions,
+    read_blocks,
+    refuse_snapshot,
+)
+from corpus.readers.numbers import parse_numbers
+from corpus.readers.options import ReadOptions, listed
+from corpus.readers.source_file import File
+from corpus.readers.time.grid import Gapped, fit_timelines
+from corpus.series import Origin, Series
 
-SUMMARY = re.compile(r"(?i)\W*(grand |sub)?(totals?|sum|summe|gesamt|average|mean|source|notes?)\b.*")
-Part = tuple[Container, Sequence[Block]]
+FileBlocks = tuple[Container, Sequence[Block]]
 
 
 @dataclass(frozen=True, eq=False)
 class TableJob:
     """Some files' rows as one table; of a large one, only some ids or some value columns."""
 
-    parts: Sequence[Part]
+    parts: Sequence[FileBlocks]
     prefix: str
     roles: Roles | None = None  # settled in advance where several jobs share the table
     ids: pa.Array | None = None
@@ -40,249 +49,150 @@ class TableJob:
 
     def describe(self) -> object:
         ids = None if self.ids is None else self.ids.to_pylist()
-        return [blocks for _, blocks in self.parts], self.prefix, self.roles, ids, self.values
+        roles = self.roles and replace(self.roles, values=self.roles.values[:2], unused=())
+        return [blocks for _, blocks in self.parts], self.prefix, roles, ids, self.values
 
-    def read(self, options: ReadOptions, notes: list[str]) -> list[Series]:
-        roles = self.roles
-        wanted = [*roles.time, *roles.ids, *(self.values or roles.values)] if roles else None
-        tables = []
-        for container, blocks in self.parts:
-            with container.file.blamed():
-                chunks = (table for _, table in read_table(container, blocks, wanted))
-                if roles and self.ids is not None:
-                    chunks = (_rows_of(self.ids, chunk, roles.ids) for chunk in chunks)
-                tables.append(pa.concat_tables(chunks))
-        origin = np.repeat(np.arange(len(tables), dtype=np.int32), [len(table) for table in tables])
+    def read(self, options: ReadOptions, notes: list[str], covariates: bool) -> list[Series | Gapped]:
+        tables = [list(self._tables(*part)) for part in self.parts]
+        ends = np.cumsum([sum(map(len, some)) for some in tables])
+        rows = None
         with self.files[0].blamed():
-            columns = as_columns(stack(tables))
-            del tables
-            roles = roles or infer_roles(columns, options, list(partitions(self.files[0])))
-            notes += roles.notes()
-            if len(self.parts) > 1:
-                notes.append("files with the same columns were read as one table")
-            names = self.values or roles.values
             try:
-                if (rows := _data_rows(columns, roles, names, options, notes)) is not None:
-                    columns = {name: column.filter(rows) for name, column in columns.items()}
-                    origin = origin[rows]
-                if not len(origin) and self.ids is not None:
+                columns = as_columns([table for some in tables for table in some])
+                del tables
+                rows = data_rows(columns, options, partitions(self.files[0]), notes, self.roles)
+                if rows is None and self.ids is not None:
                     return []
-                if not len(origin):
+                if rows is None:
                     raise UserError("no series here: the table has no rows of data")
-                stamps = _stamps(columns, roles.time, options, notes)
-                semicolons = getattr(self.parts[0][0], "semicolons", False)
-                values = parse_numbers({name: columns[name] for name in names}, options, semicolons, notes)
-                if self.ids is not None:
-                    ids = columns[roles.ids[0]]
-                else:
-                    ids = id_text(columns, roles.ids) if roles.ids else pa.repeat("", len(origin))
-                del columns
-                pa.default_memory_pool().release_unused()
-                return list(self.series(ids, origin, stamps, values, roles, options, notes))
+                notes += rows.roles.notes(covariates)
+                if len(self.parts) > 1:
+                    notes.append("files with the same columns were read as one table")
+                return list(self._series(rows, ends, options, notes, covariates))
             except BadCell as error:
-                raise self.files[origin[error.row]].fault(str(error)) from error
+                row = error.row if rows is None or rows.numbers is None else rows.numbers[error.row]
+                raise self.files[np.searchsorted(ends, row, "right")].fault(str(error)) from error
 
-    def series(
-        self,
-        ids: pa.Array,
-        origin: np.ndarray,
-        stamps: Stamps | None,
-        values: dict[str, np.ndarray],
-        roles: Roles,
-        options: ReadOptions,
-        notes: list[str],
-    ) -> Iterator[Series]:
-        encoded = ids.dictionary_encode()
-        group = encoded.indices.to_numpy()
-        order = np.argsort(group, kind="stable") if stamps is None else np.lexsort((stamps.instants, group))
-        edges = np.cumsum(np.bincount(group, minlength=len(encoded.dictionary)))[:-1]
-        groups, may_part = [], len(self.parts) > 1 and not options.join_files
-        for name, rows in zip(encoded.dictionary.to_pylist(), np.split(order, edges), strict=True):
-            if len(rows) and roles.ids and not name:
-                raise BadCell(f"a row has values but nothing in {roles.ids[0]!r}; fill it in", rows[0])
-            if stamps and may_part and _rivals(rows, origin, stamps, values):
+    def _tables(self, container: Container, blocks: Sequence[Block]) -> Iterator[pa.Table]:
+        roles = self.roles
+        wanted = None
+        if roles:
+            covariates = [each.name for each in roles.covariates]
+            wanted = [*roles.time, *roles.ids, *(self.values or roles.values), *covariates]
+        for _, table in read_blocks(container, blocks, wanted):
+            if roles and self.ids is not None and len(table):
+                ids, grouping = ids_of(table, roles.ids)
+                mine = pc.is_in(ids, self.ids).to_numpy(zero_copy_only=False)
+                table = table if mine.all() else table.filter(mine[grouping.codes])
+            yield table
+
+    def _series(
+        self, rows: Rows, ends: np.ndarray, options: ReadOptions, notes: list[str], covariates: bool
+    ) -> Iterator[Series | Gapped]:
+        roles, stamps, grouping = rows.roles, rows.stamps, rows.grouping
+        semicolons = getattr(self.parts[0][0], "semicolons", False)
+        values = parse_numbers(
+            {name: rows.columns[name] for name in self.values or roles.values}, options, semicolons, notes
+        )
+        members = parse_covariates(roles.covariates, rows.columns, options, semicolons, notes)
+        source = np.arange(len(grouping.codes)) if roles.folded else None  # of each row, where rows multiply
+        if source is not None and stamps:
+            cells = np.stack(list(values.values()), 1).ravel()
+            present = np.flatnonzero(~np.isnan(cells)) if not np.isnan(cells).all() else np.arange(len(cells))
+            stamps, source, values = (
+                unfolded_stamps(roles.values, stamps)[present],
+                present // len(values),
+                {"value": cells[present]},
+            )
+            grouping = Grouping(*encode(grouping.codes[source]), stamps.instants)
+        prefixes = [self.prefix] * grouping.count
+        if len(self.parts) > 1 and not options.join_files and grouping.repeats:
+            numbers = np.arange(ends[-1]) if rows.numbers is None else rows.numbers
+            files = np.searchsorted(ends, numbers if source is None else numbers[source], "right")
+            if (rivals := _rivals(grouping, files, values)).any():
                 notes.append("files that give one id different values at the same stamps were kept apart")
-                groups += [
-                    (f"{self.files[at].name}:", name, rows[origin[rows] == at])
-                    for at in np.unique(origin[rows])
+                apart = rivals[grouping.codes]
+                grouping = grouping.split(np.where(apart, files, -1))
+                prefixes = [
+                    f"{self.files[files[row]].name}:" if apart[row] else self.prefix
+                    for row in grouping.firsts
                 ]
-            elif len(rows):
-                groups.append((self.prefix, name, rows))
 
-        def item_id(prefix: str, name: str, column: str) -> str:
-            return prefix + (
-                column if not roles.ids else name if len(roles.values) == 1 else f"{name}/{column}"
+        firsts = grouping.firsts if source is None else source[grouping.firsts]
+        keys = (
+            id_text([rows.columns[name].take(firsts) for name in roles.ids]).to_pylist()
+            if roles.ids
+            else [""] * len(firsts)
+        )
+        if roles.ids and "" in keys:
+            raise BadCell(
+                f"a row has values but nothing in {roles.ids[0]!r}; fill it in", firsts[keys.index("")]
             )
-
-        if stamps is None:
-            for prefix, name, rows in groups:
-                yield from (
-                    Series(item_id(prefix, name, column), None, options.freq, values[column][rows])
-                    for column in values
-                )
-            return
-        times = [stamps[rows] for _, _, rows in groups]
+        if self.ids is None:
+            refuse_snapshot(rows, options)
+        order = grouping.order
         try:
-            names = [repr(name) if roles.ids else "the table" for _, name, _ in groups]
-            grids = fit_grids(names, times, options)
-        except BadCell as error:
-            raise BadCell(str(error), groups[error.row][2][0]) from None
-        if freqs := sorted({grid.freq for grid in grids if grid.freq}):
-            notes.append(f"frequency {listed(freqs)}")
-        for (prefix, name, rows), each, grid in zip(groups, times, grids, strict=True):
-            try:
-                for column in values:
-                    found = values[column][rows]
-                    yield from place(item_id(prefix, name, column), each, grid, found, options, notes)
-            except UserError as error:  # a stray stamp lies at the end that is further from the middle
-                early = grid.cells[len(rows) // 2] > grid.length / 2
-                raise BadCell(str(error), rows[0 if early else -1]) from None
-
-
-def partitions(file: File) -> dict[str, str]:
-    """The columns that a partitioned writer put into folder names, as in store=7/part-0.parquet."""
-    pairs = (folder.split("=", 1) for folder in file.name.split("/")[:-1] if "=" in folder)
-    return {unquote(key): unquote(value) for key, value in pairs}
-
-
-def read_table(
-    container: Container, blocks: Sequence[Block], columns: Sequence[str] | None
-) -> Iterator[tuple[Block, pa.Table]]:
-    stored = container.schema.names
-    extra = {name: value for name, value in partitions(container.file).items() if name not in stored}
-    columns = columns or [*extra, *stored]
-    for block, table in container.read(blocks, [name for name in columns if name not in extra] or stored[:1]):
-        arrays = [
-            pa.repeat(extra[name], len(table)) if name in extra else _decoded(table[name]) for name in columns
-        ]
-        yield block, pa.table(arrays, names=columns)
-
-
-def _decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if getattr(column.type, "extension_name", "") == "pandas.period":
-        return pa.chunked_array([pa.array(column.to_pandas().dt.to_timestamp())])
-    if pa.types.is_duration(column.type):
-        return pc.divide(column.cast(pa.duration("us"), safe=False).cast(pa.int64()), 1e6)
-    textual = pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type)
-    return column.cast(pa.string()) if textual or pa.types.is_binary(column.type) else column
-
-
-def stack(tables: Sequence[pa.Table]) -> pa.Table:
-    return pa.concat_tables(tables, promote_options="permissive")
-
-
-def as_columns(table: pa.Table) -> dict[str, pa.Array]:
-    return {
-        name: column.combine_chunks() for name, column in zip(table.column_names, table.columns, strict=True)
-    }
-
-
-def id_text(columns: dict[str, pa.Array], ids: Sequence[str]) -> pa.Array:
-    """Each row's id as it looks in print. Slashes join several columns, and their own are escaped."""
-    parts = [pc.utf8_trim_whitespace(columns[name].cast(pa.string())).fill_null("") for name in ids]
-    parts = [
-        part
-        if pc.all(pc.string_is_ascii(part)).as_py()
-        else pc.utf8_normalize(pc.replace_substring(part, "\xa0", " "), "NFC")
-        for part in parts
-    ]
-    if len(parts) == 1:
-        return parts[0]
-    parts = [pc.replace_substring(pc.replace_substring(part, "\\", "\\\\"), "/", "\\/") for part in parts]
-    return pc.binary_join_element_wise(*parts, "/")
-
-
-def _rows_of(ids: pa.Array, table: pa.Table, id_columns: Sequence[str]) -> pa.Table:
-    """The rows of some ids. To save memory, the id columns become codes for the whole id."""
-    found = pc.index_in(id_text(as_columns(table.select(id_columns)), id_columns), ids)
-    table = table.drop_columns(list(id_columns)).filter(found.is_valid())
-    for name in id_columns:
-        table = table.append_column(name, pa.DictionaryArray.from_arrays(found.drop_null(), ids))
-    return table
-
-
-def _data_rows(
-    columns: dict[str, pa.Array], roles: Roles, values: Sequence[str], options: ReadOptions, notes: list[str]
-) -> np.ndarray | None:
-    """Leave out empty rows, remarks and totals. A value without a stamp is an error, never dropped."""
-
-    def filled(name: str) -> np.ndarray:
-        column = blanked(columns[name], options) if is_text(columns[name].type) else columns[name]
-        return ~column.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
-
-    def any_filled(names: Sequence[str]) -> np.ndarray:
-        return np.logical_or.reduce([filled(name) for name in names])
-
-    if not roles.time:  # a row's position is its time, so only the end can be trimmed
-        if not any(is_text(columns[name].type) for name in values):
-            return None
-        rows = any_filled([*roles.ids, *values])
-        return rows if roles.ids else np.logical_or.accumulate(rows[::-1])[::-1]
-    stamp = columns[roles.time[0]]
-    rows = filled(roles.time[0])
-    if is_text(
-        stamp.type
-    ):  # remarks at the end have words in the stamp's place, or next to nothing in the row
-        for row in range(len(stamp) - 1, max(0, len(stamp) - 20), -1):
-            cells = [str(column[row].as_py() or "").strip() for column in columns.values()]
-            text = [cell for cell in cells if cell]
-            lone = (
-                len(text) == 1
-                and cells[0]
-                and re.search(r"[^\W\d]{4}.* ", cells[0])
-                and not cells[0][0].isdigit()
+            timelines = fit_timelines(
+                stamps and stamps[order],
+                grouping.edges,
+                lambda at: repr(keys[at]) if roles.ids else "the table",
+                options,
+                notes,
             )
-            if text and not (lone or (SUMMARY.fullmatch(text[0]) and not stamp[row].as_py()[:1].isdigit())):
-                break
-            if text:
-                notes.append(f"a closing row was left out: {text[0][:40]!r}")
-                for name in values:
-                    columns[name] = pc.if_else(np.arange(len(stamp)) == row, None, columns[name])
-                rows[row] = False
-    if rows.all():
-        return None
-    for row in np.flatnonzero(any_filled(values) & ~rows)[:1]:
-        shown = ", ".join(str(columns[name][row].as_py()) for name in [*roles.ids, *values][:3])
-        raise BadCell(f"the row with {shown} has nothing in {roles.time[0]!r}; fill in or remove it", row)
-    return rows
+        except BadCell as error:
+            row = grouping.rows(np.array(error.row))
+            raise BadCell(str(error), int(row if source is None else source[row])) from None
+        if stamps and (freqs := sorted({some[0].time["freq"] for some in timelines} - {None})):
+            notes.append(f"frequency {listed(freqs)}")
+
+        values = {name: column[order] for name, column in values.items()}
+        members = [member._replace(values=member.values[order]) for member in members]
+        stops, members = future_rows(values, members, grouping.edges, notes)
+        several = len(roles.values) > 1 and not roles.folded
+        related = bool(members) or (several and bool(roles.ids))
+        table_rows = (firsts if rows.numbers is None else rows.numbers[firsts]).tolist()
+        for prefix, key, row, (low, high), stop, some in zip(
+            prefixes,
+            keys,
+            table_rows,
+            pairwise(grouping.edges.tolist()),
+            stops.tolist(),
+            timelines,
+            strict=True,
+        ):
+            ids = [prefix + (f"{key}/{name}" if key and several else key or name) for name in values]
+            stem = prefix + key if key and len(values) == len(roles.values) else ids[0]
+            for timeline in some:
+                if (timeline.rows.start or 0) >= stop - low:
+                    continue
+                group = stem + timeline.suffix if related else None
+                for item_id, (name, column) in zip(ids, values.items(), strict=True):
+                    origin = Origin(roles.time, roles.ids, key, row, name)
+                    yield timeline.place(
+                        item_id, column[low:stop], options, notes, group=group, origin=origin
+                    )
+                for member in members if covariates else ():
+                    yield timeline.place(
+                        f"{stem}/{member.name}",
+                        member.values[low : high if member.role == "known" else stop],
+                        options,
+                        notes,
+                        group=group,
+                        role=member.role,
+                        categorical=member.categories is not None,
+                        origin=Origin(roles.time, roles.ids, key, row, member.name, member.categories or ()),
+                    )
 
 
-def _stamps(
-    columns: dict[str, pa.Array], time: Sequence[str], options: ReadOptions, notes: list[str]
-) -> Stamps | None:
-    if len(time) < 2:
-        return parse_stamps(time[0], columns[time[0]], options, notes) if time else None
-    parts = [pc.utf8_trim_whitespace(columns[name].cast(pa.string())).fill_null("") for name in time]
-    if time[1].lower() == "quarter":
-        text = pc.binary_join_element_wise(parts[0], pc.utf8_ltrim(parts[1], "Qq"), "Q")
-    elif time[0].lower() == "year" or len(time) > 2:
-        if parts[1][0].as_py().lower() in MONTHS:
-            parts[1] = pc.utf8_slice_codeunits(parts[1], 0, 4)
-        parts = [pc.utf8_lpad(part, 2, "0") for part in parts] + ["01", "00", "00", "00"][len(parts) - 2 :]
-        day, clock = (
-            pc.binary_join_element_wise(*parts[:3], "-"),
-            pc.binary_join_element_wise(*parts[3:], ":"),
-        )
-        text = pc.binary_join_element_wise(day, clock, " ")
-    else:
-        day = pc.replace_substring_regex(parts[0], r" 00:00:00(\.0*)?$", "")
-        text = pc.binary_join_element_wise(
-            day, " ", parts[1], "" if is_clock(parts[1][0].as_py()) else ":00", ""
-        )
-    return parse_stamps(" + ".join(time), text, options, notes)
-
-
-def _rivals(rows: np.ndarray, origin: np.ndarray, stamps: Stamps, values: dict[str, np.ndarray]) -> bool:
-    """Whether most of some file's rows for an id are contradicted by another file."""
-    files = origin[rows]
-    clash = np.flatnonzero((np.diff(stamps.instants[rows]) == 0) & (np.diff(files) != 0))
-    if not len(clash):
-        return False
-    differs = np.logical_or.reduce(
-        [np.abs(each[rows[clash]] - each[rows[clash + 1]]) > 0 for each in values.values()]
-    )
-    files = codes(files)
-    clashes = np.bincount(files[np.union1d(clash[differs], clash[differs] + 1)], minlength=files.max() + 1)
-    return bool((2 * clashes > np.bincount(files)).any())
+def _rivals(grouping: Grouping, files: np.ndarray, values: dict[str, np.ndarray]) -> np.ndarray:
+    """For each id, whether most of some file's rows are contradicted by another file."""
+    assert grouping.when is not None
+    order = grouping.rows(np.arange(len(files)))
+    one, other = order[:-1], order[1:]
+    clash = (grouping.when[one] == grouping.when[other]) & (grouping.codes[one] == grouping.codes[other])
+    one, other = (rows[clash & (files[one] != files[other])] for rows in (one, other))
+    differs = np.logical_or.reduce([np.abs(each[one] - each[other]) > 0 for each in values.values()])
+    by_file = grouping.split(files)
+    clashes = np.bincount(by_file.codes[np.union1d(one[differs], other[differs])], minlength=by_file.count)
+    contradicted = grouping.codes[by_file.firsts][2 * clashes > np.diff(by_file.edges)]
+    return np.bincount(contradicted, minlength=grouping.count) > 0

@@ -7,17 +7,25 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from corpus.errors import UserError
+from corpus.readers.cells import is_numeric, is_text, plain
 from corpus.readers.formats.blocks import Block, Container
-from corpus.readers.layouts.column_roles import DATE_NAME, ID_NAME, resolve
-from corpus.readers.layouts.row_per_stamp import as_columns
-from corpus.readers.numbers import is_numeric, is_text, number_share
-from corpus.readers.options import ReadOptions
-from corpus.readers.sources import listed
+from corpus.readers.layouts.column_roles import Covariate, resolve
+from corpus.readers.layouts.names import DATE_NAME, ID_NAME, TARGET_NAMES
+from corpus.readers.layouts.tables import as_columns, read_blocks
+from corpus.readers.numbers import holds_numbers
+from corpus.readers.options import ReadOptions, listed
 from corpus.readers.time.parsing import is_stamp
+from corpus.series import Role
+
+STEP_NAME = re.compile(r"(d_|V|t_?)\d+|(1[7-9]|20)\d\d")
+GLUONTS_FEATURES: dict[str, Role] = {
+    "feat_dynamic_real": "known", "feat_dynamic_cat": "known",
+    "past_feat_dynamic_real": "past", "past_feat_dynamic_cat": "past",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
-class Fields:
+class SeriesColumns:
     """The part that each column plays."""
 
     ids: tuple[str, ...]
@@ -27,13 +35,22 @@ class Fields:
     stamps: str | None = None  # a list of them on each row
     across: bool = False  # the value columns are the successive steps of one series
     shapes: tuple[str, ...] = ()
+    covariates: tuple[Covariate, ...] = ()
 
-    @property
-    def columns(self) -> list[str]:
-        return [*self.ids, *self.values, *self.shapes, *filter(None, (self.start, self.freq, self.stamps))]
+    def columns(self, covariates: bool) -> list[str]:
+        beside = [each.name for each in self.covariates if covariates]
+        return [
+            *self.ids,
+            *self.values,
+            *beside,
+            *self.shapes,
+            *filter(None, (self.start, self.freq, self.stamps)),
+        ]
 
 
-def row_fields(container: Container, blocks: Sequence[Block], options: ReadOptions) -> Fields | None:
+def series_columns(
+    container: Container, blocks: Sequence[Block], options: ReadOptions
+) -> SeriesColumns | None:
     """None for a table with a row per stamp."""
     names = container.schema.names
     ignored = resolve(options.ignore_columns, names, required=False)
@@ -45,7 +62,8 @@ def row_fields(container: Container, blocks: Sequence[Block], options: ReadOptio
     ids = resolve(options.id_columns, names)
     # Lists beside a stamp and plain numbers, such as embeddings, only describe a row of a table.
     stamped = any(map(DATE_NAME.fullmatch, scalars)) and any(is_numeric(kinds[name][1]) for name in scalars)
-    asked = {*resolve(options.value_columns, names), "target"} & {*lists}
+    values = resolve(options.target_columns or options.value_columns, names) if lists else ()
+    asked = {*values, "target"} & {*lists}
     if not lists or (stamped and not asked):
         return _across(container, blocks, scalars, ids, options)
     dated = [
@@ -62,9 +80,32 @@ def row_fields(container: Container, blocks: Sequence[Block], options: ReadOptio
         None,
     )
     time = time or next((name for name in scalars if pa.types.is_temporal(kinds[name][1])), None)
-    values = resolve(options.value_columns, names) or (
-        ("target",) if "target" in lists else tuple(name for name in lists if name != time)
+    marked: dict[str, Role] = {name: role for name, role in GLUONTS_FEATURES.items() if name in kinds}
+    marked |= dict.fromkeys(resolve(options.past_columns, names), "past")
+    marked |= dict.fromkeys(resolve(options.known_columns, names), "known")
+    foreseen = resolve(options.future_columns, names, required=False)
+    marked |= {
+        name: "known"
+        for name in foreseen
+        if name != time and name not in scalars and name not in TARGET_NAMES
+    }
+    others = bool(options.target_columns) or (not values and "target" in lists)
+    values = values or (
+        ("target",) if others else tuple(name for name in lists if name != time and name not in marked)
     )
+    sequences = [
+        name for name, (depth, kind) in kinds.items() if depth == 1 and (name in lists or is_text(kind))
+    ]
+    for name in sequences:
+        if others and name != time and "static" not in name:
+            marked.setdefault(name, "past")
+    covariates = tuple(
+        Covariate(name, role, name.endswith("dynamic_cat") or is_text(kinds[name][1]))
+        for name, role in marked.items()
+        if name not in values and name not in scalars and (name in lists or name in sequences)
+    )
+    if not values:
+        raise UserError(f"no series here: there are only covariates ({listed(lists)})")
     if wrong := [name for name in values if name not in lists]:
         raise UserError(f"column {wrong[0]!r} does not hold lists of numbers, as {listed(lists)} do")
     if options.id_columns is None:
@@ -73,13 +114,14 @@ def row_fields(container: Container, blocks: Sequence[Block], options: ReadOptio
             sorted(named, key=lambda name: name not in ("item_id", "id", "unique_id", "series_name"))[:1]
         )
     listed_stamps = time in dated and time != "start"
-    return Fields(
+    return SeriesColumns(
         ids,
         values,
         start=None if listed_stamps else time,
         freq=next((name for name in scalars if name in ("freq", "frequency")), None),
         stamps=time if listed_stamps else None,
-        shapes=tuple(f"{name}._np_shape" for name in values if f"{name}._np_shape" in names),
+        shapes=tuple(f"{name}._np_shape" for name in (*values, *marked) if f"{name}._np_shape" in names),
+        covariates=covariates,
     )
 
 
@@ -89,26 +131,36 @@ def _across(
     names: list[str],
     ids: tuple[str, ...],
     options: ReadOptions,
-) -> Fields | None:
+) -> SeriesColumns | None:
     """Headers that are dates, years or numbered steps such as d_1, after those that name the series."""
-    if options.time_column or options.value_columns or len(names) < 4 or any(map(DATE_NAME.fullmatch, names)):
+    if (
+        options.time_column
+        or options.value_columns
+        or options.target_columns
+        or len(names) < 4
+        or any(map(DATE_NAME.fullmatch, names))
+    ):
         return None
-    dated = [name for name in names if re.fullmatch(r"(1[7-9]|20)\d\d", name) or is_stamp(name)]
-    counted = [name for name in names if re.fullmatch(r"(d_|V|t_?)\d+", name)]
+    if not any(STEP_NAME.fullmatch(name) or is_stamp(name) for name in names[:: len(names) // 20 + 1]):
+        return None  # quickly, for a wide table
+    dated = [name for name in names if (name.isdecimal() and STEP_NAME.fullmatch(name)) or is_stamp(name)]
+    counted = [name for name in names if STEP_NAME.fullmatch(name) and not name.isdecimal()]
     if 2 * len(dated) < len(names) and (2 * len(counted) < len(names) or len(counted) < 12):
         return None
-    head = as_columns(next(container.read(blocks[:1], names[:30]))[1].slice(0, 1000))
-    text = [name for name in head if is_text(head[name].type) and number_share(head[name], options) < 0.5]
+    head = as_columns([next(read_blocks(container, blocks[:1], names[:30]))[1].slice(0, 1000)])
+    text = [name for name in head if is_text(head[name].type) and not holds_numbers(head[name], options)]
     if any(is_stamp(head[name][0].as_py() or "") for name in text):
         return None
-    values = tuple(name for name in max(dated, counted, key=len) if name not in text)
+    values = tuple(
+        name for name in max(dated, counted, key=len) if name not in text or len(dated) > len(counted)
+    )
     if options.id_columns is None:
         labels = [name for name in head if name not in values and (name in text or ID_NAME.fullmatch(name))]
-        alone = [name for name in labels if len(head[name].unique()) == len(head[name])]
+        alone = [name for name in labels if len(plain(head[name]).unique()) == len(head[name])]
         if len(dated) < len(counted) and not alone:
             return None
         ids = tuple(alone[:1] or labels)
-    return Fields(ids, values, across=True)
+    return SeriesColumns(ids, values, across=True)
 
 
 def nesting(kind: pa.DataType) -> tuple[int, pa.DataType]:

@@ -22,7 +22,7 @@ MONTH_NAMES = (  # English, German, French, Spanish, Italian, Portuguese, Dutch
     "november novembre noviembre novembro",
     "december dezember décembre diciembre dicembre dezembro",
 )
-MONTHS = {
+MONTH_NUMBERS = {
     name[:length]: number
     for number, names in enumerate(MONTH_NAMES, 1)
     for name in names.split()
@@ -34,31 +34,62 @@ FILLER = re.compile(
 )
 
 
-class Fields(NamedTuple):
+class AmbiguousDates(UserError):
+    """The dates are valid with the day first, and with the month first."""
+
+
+class DateNumbers(NamedTuple):
     numbers: tuple[int, int, int]
     orders: tuple[str, ...]  # what the numbers could be, such as ("dmy", "mdy")
     short_year: bool = False
 
 
-def date_fields(text: str) -> Fields | None:
-    text = text.strip().lower()
+def date_numbers(text: str) -> DateNumbers | None:
+    """Of a date, or of the first day of a range."""
+    text = re.sub(r"^(week (of|ending|beginning|starting|commencing)|w/[ce]) ", "", text.strip().lower())
+    return _single_date(text) or _range_start(text)
+
+
+def _range_start(text: str) -> DateNumbers | None:
+    """The start may leave out what it shares with the end: "May 13 - May 19 2024", "13-19 May 2024"."""
+    for dash in re.finditer(r"\s*(?:[-\u2013\u2014/]|\b(?:to|bis|through)\b)\s*", text):
+        left, right = text[: dash.start()], text[dash.end() :]
+        year = re.search(r"\d{4}", right)
+        if re.search(r"\d{4}", left) or not year:
+            if re.search(r"\d\D+\d", right) and (start := _single_date(left)) and _single_date(right):
+                return start
+            continue
+        months = [word for word in re.findall(r"[^\W\d_]+", f"{left} {right}") if word in MONTH_NUMBERS]
+        if not months and not re.fullmatch(r"\d\d?\.\d\d?\.", left):
+            continue
+        if months:
+            left, right = (
+                side if re.search(r"[^\W\d_]", side) else f"{side} {months[0]}" for side in (left, right)
+            )
+        starts = [_single_date(f"{left} {int(year[0]) - back}") for back in (0, 1)]
+        if starts[0] and (end := _single_date(right)):
+            first, last = (_date(each, each.orders[0]) for each in (starts[0], end))
+            return starts[bool(first and last and first > last)]  # a range across the new year
+    return None
+
+
+def _single_date(text: str) -> DateNumbers | None:
     if match := re.fullmatch(r"(\d{4})[-/ ]?q([1-4])|q([1-4])[-/ ]?(\d{4})", text):
-        return Fields((int(match[1] or match[4]), 3 * int(match[2] or match[3]) - 2, 1), ("ymd",))
-    if match := re.fullmatch(r"(\d{4})[- ]?w(\d\d?)(?:-?([1-7]))?", text):
+        return DateNumbers((int(match[1] or match[4]), 3 * int(match[2] or match[3]) - 2, 1), ("ymd",))
+    text = re.sub(r"^(?:w|wk|week|kw) ?(\d\d?)[-/, ]+(\d{4})$", r"\2w\1", text)
+    if match := re.fullmatch(r"(\d{4})[-/ ]?(?:w|wk|week|kw) ?(\d\d?)(?:-?([1-7]))?", text):
         try:
             day = date.fromisocalendar(int(match[1]), int(match[2]), int(match[3] or 1))
         except ValueError:
             return None
-        return Fields((day.year, day.month, day.day), ("ymd",))
-    if match := re.fullmatch(
-        r"(\d{4})(\d\d)(\d\d)|(\d{4}) ?m(\d\d?)|(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d", text
-    ):
+        return DateNumbers((day.year, day.month, day.day), ("ymd",))
+    if match := re.fullmatch(r"(\d{4})(\d\d)(\d\d)|(\d{4})[- ]?m(\d\d?)", text):
         text = "-".join(filter(None, match.groups()))
     words = [word for word in re.findall(r"[^\W\d_]+", text) if not FILLER.fullmatch(word)]
     digits = re.findall(r"\d+", text)
     if (
         len(words) > 1
-        or (words and words[0] not in MONTHS)
+        or (words and words[0] not in MONTH_NUMBERS)
         or any(len(run) not in (1, 2, 4) for run in digits)
     ):
         return None
@@ -68,7 +99,7 @@ def date_fields(text: str) -> Fields | None:
         orders = {"Y": ("ymd",), "n": ("ymd",), "Yn": ("ymd",), "nY": ("dmy",), "nn": ("dmy", "ymd")}.get(
             shape, ()
         )
-        numbers = [*numbers[:1], MONTHS[words[0]], *numbers[1:], 1]
+        numbers = [*numbers[:1], MONTH_NUMBERS[words[0]], *numbers[1:], 1]
     else:
         year_last = ("dmy",) if "." in text else ("dmy", "mdy")  # nobody who writes dots puts the month first
         shapes = {
@@ -82,7 +113,7 @@ def date_fields(text: str) -> Fields | None:
         numbers.append(1)
     if not orders or (shape == "n" and len(digits[0]) == 1):
         return None
-    fields = Fields((numbers[0], numbers[1], numbers[2]), orders, "Y" not in shape)
+    fields = DateNumbers((numbers[0], numbers[1], numbers[2]), orders, "Y" not in shape)
     return (
         fields
         if any(_date(fields, order) for order in (*orders, "mdy")[: 3 if not words else None])
@@ -92,11 +123,11 @@ def date_fields(text: str) -> Fields | None:
 
 def parse_dates(name: str, cells: list[str], day_first: bool | None, notes: list[str]) -> list[date | None]:
     """Distinct cells as dates; None for one that is no date in the order that fits most of them."""
-    fields = [date_fields(cell) for cell in cells]
+    fields = [date_numbers(cell) for cell in cells]
     orders = ["dmy", "mdy", "ymd"] if day_first is None else ["dmy" if day_first else "mdy"]
 
     def reading(order: str) -> list[date | None]:
-        def chosen(each: Fields) -> str:
+        def chosen(each: DateNumbers) -> str:
             dotted = each.orders == ("dmy",) and day_first is False
             return order if order in each.orders else "mdy" if dotted and not named else each.orders[0]
 
@@ -127,7 +158,7 @@ def parse_dates(name: str, cells: list[str], day_first: bool | None, notes: list
             cell = next(
                 cell for cell, *days in zip(cells, *readings.values(), strict=True) if len(set(days)) > 1
             )
-            raise UserError(
+            raise AmbiguousDates(
                 f"column {name!r}: {cell!r} is ambiguous, and the file does not settle whether the day or "
                 "the month comes first; pass --day-first or --no-day-first"
             )
@@ -138,7 +169,25 @@ def parse_dates(name: str, cells: list[str], day_first: bool | None, notes: list
     return days
 
 
-def _date(fields: Fields, order: str) -> date | None:
+def week_starts(years: np.ndarray, weeks: np.ndarray) -> np.ndarray:
+    """The first day of each numbered week; NaT for one that its year does not have.
+
+    Week 1 holds January 4th. ISO weeks begin on Monday and epidemiological ones on Sunday, so they give
+    different years a 53rd week. The second are taken only where they fit better.
+    """
+    readings = []
+    for weekday in ("Mon", "Sun"):
+        fourths = ((years + later - 1970).astype("M8[Y]").astype("M8[D]") + 3 for later in (0, 1))
+        first, following = (np.busday_offset(day, 0, "backward", weekmask=weekday) for day in fourths)
+        days = first + 7 * (weeks - 1)
+        valid = (weeks >= 1) & (days < following)
+        readings.append(
+            (np.count_nonzero(~valid), np.ptp(days), np.where(valid, days, np.datetime64("NaT", "D")))
+        )
+    return min(readings, key=lambda reading: reading[:2])[2]
+
+
+def _date(fields: DateNumbers, order: str) -> date | None:
     year, month, day = (fields.numbers[order.index(part)] for part in "ymd")
     try:
         return date(year + (0 if not fields.short_year else 2000 if year < 69 else 1900), month, day)
@@ -146,7 +195,7 @@ def _date(fields: Fields, order: str) -> date | None:
         return None
 
 
-def _one_century(days: list[date | None], fields: list[Fields | None]) -> list[date | None]:
+def _one_century(days: list[date | None], fields: list[DateNumbers | None]) -> list[date | None]:
     """Two-digit years turn at 69, as in POSIX, unless they run through 68 and 69: those are the 1900s."""
     years = {day.year for day, each in zip(days, fields, strict=True) if day and each and each.short_year}
     if not {2068, 1969} <= years:

@@ -1,17 +1,20 @@
 """What a frequency means: its current alias, its season, and the stamps that it gives a series."""
 
 import re
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
 from corpus.errors import UserError
+from corpus.readers.time import calendars
+from corpus.readers.time.calendars import DAY, SECOND
 from corpus.series import Series
 
-SECOND = 1_000_000  # stamps are counted in microseconds, which span far more than any calendar
-DAY = 86_400 * SECOND
+T = TypeVar("T")
 MICROSECONDS = {
     "W": 7 * DAY,
     "D": DAY,
@@ -21,7 +24,7 @@ MICROSECONDS = {
     "ms": 1000,
     "us": 1,
 }
-MONTHS = {"M": 1, "Q": 3, "Y": 12}
+MONTHS_IN = {"M": 1, "Q": 3, "Y": 12}
 
 RETIRED = {
     "H": "h", "T": "min", "S": "s", "L": "ms", "U": "us", "N": "ns", "d": "D", "w": "W", "b": "B", "BH": "bh",
@@ -62,7 +65,7 @@ def split(freq: str) -> tuple[int, str]:
 def months(freq: str) -> int:
     """Calendar months in one step; 0 for a frequency that is not counted in months."""
     count, unit = split(freq)
-    return count * MONTHS[unit[-2]] if re.fullmatch("B?[MQY][SE]", unit) else 0
+    return count * MONTHS_IN[unit[-2]] if re.fullmatch("B?[MQY][SE]", unit) else 0
 
 
 def microseconds(freq: str) -> int:
@@ -88,6 +91,18 @@ def future_stamps(series: Series, horizon: int) -> pd.Index:
     return stamps(series, len(series.values), horizon)
 
 
+def for_each_end(batch: Sequence[Series], compute: Callable[[Series], T]) -> list[T]:
+    """Something about each series' future stamps, worked out once for all series that end alike."""
+    known: dict[Hashable, T] = {}
+    keys = [
+        (repr(one.start), repr(one.end), one.freq, one.steps, one.calendar, len(one.values)) for one in batch
+    ]
+    for key, series in zip(keys, batch, strict=True):
+        if key not in known:
+            known[key] = compute(series)
+    return [known[key] for key in keys]
+
+
 def stamps(series: Series, first: int, count: int) -> pd.Index:
     """The stamps of positions first .. first + count, which may lie past the series' end."""
     if series.start is None or series.freq is None:
@@ -100,7 +115,11 @@ def stamps(series: Series, first: int, count: int) -> pd.Index:
     wall = np.datetime64(start.replace(tzinfo=None), "us")
     positions = np.arange(first, first + count)
     multiple, unit = split(freq)
-    if microseconds(freq):
+    if series.calendar:
+        found = calendars.open_times(
+            series.calendar, microseconds(freq), int(wall.astype(np.int64)), positions
+        )
+    elif microseconds(freq):
         found = wall + (positions * microseconds(freq)).astype("m8[us]")
         if zone and unit not in ("D", "W"):  # hours run on through a clock change; days follow the clock
             return pd.DatetimeIndex(found - np.timedelta64(start.utcoffset()), tz="UTC").tz_convert(zone)
@@ -112,7 +131,10 @@ def stamps(series: Series, first: int, count: int) -> pd.Index:
             days = month_days(day, positions * months(freq), unit)
         found = days + (wall - day)
     else:
-        found = pd.date_range(wall, periods=first + count, freq=canonical(freq), unit="us")[first:].to_numpy()
+        offset = to_offset(canonical(freq))
+        found = pd.date_range(
+            offset.rollforward(wall) + first * offset, periods=count, freq=offset, unit="us"
+        ).to_numpy()
     index = pd.DatetimeIndex(found)
     return (
         index.tz_localize(zone, ambiguous=np.ones(count, bool), nonexistent="shift_forward")

@@ -1,7 +1,6 @@
 """Time columns, however they are spelled, into microseconds."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
@@ -12,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpus.errors import UserError
-from corpus.readers.numbers import BadCell, is_number, is_numeric, is_text, parse_numbers
+from corpus.readers.cells import BadCell, cast, is_numeric, is_text, plain
+from corpus.readers.numbers import is_number, parse_numbers
 from corpus.readers.options import ReadOptions
-from corpus.readers.time.dates import date_fields, parse_dates
+from corpus.readers.time.dates import date_numbers, parse_dates, week_starts
 from corpus.readers.time.frequency import DAY, SECOND
 
 EPOCH = datetime(1970, 1, 1)
@@ -27,8 +27,14 @@ ZONES = {
     "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "WET": 0, "WEST": 1, "BST": 1, "JST": 9, "AEST": 10, "AEDT": 11,
     "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7,
 }  # fmt: skip
+MOST_OFFSETS = 8  # more UTC offsets than any country has
+# An interval stands for its start: whatever follows a time of day and a dash, if it has a time of day too.
+DASHES = "\u2013\u2014"
+INTERVAL = rf"^(.*?\d:\d\d[^/]*?)(?:\s+(?:-|to|bis)\s+|\s*[{DASHES}/]\s*).*\d:\d\d.*$"
 # Spellings that differ from "date hh:mm:ss" only in punctuation or order: .tsf, ISO basic, ctime, ISO hours.
 RESPELL = (
+    (INTERVAL, r"\1"),
+    (r"^(.*\d) ?\(([A-Z]{3,4})\)$", r"\1 \2"),
     (r"^(\d{4}-\d\d-\d\d)[ T_](\d\d)[-.](\d\d)[-.](\d\d)$", r"\1 \2:\3:\4"),
     (r"^(\d{8})[T _]?(\d\d)(\d\d)(\d\d)(Z|[-+]\d+)?$", r"\1 \2:\3:\4\5"),
     (r"^(\d{8})[T _]?(\d\d)(\d\d)(Z|[-+]\d+)?$", r"\1 \2:\3\4"),
@@ -68,25 +74,24 @@ class Stamps:
 
 
 def is_clock(cell: str) -> bool:
-    return ":" in cell and re.fullmatch(CLOCK, cell) is not None
+    return ":" in cell and re.fullmatch(CLOCK, re.sub(INTERVAL, r"\1", cell[:80])) is not None
 
 
 def is_stamp(cell: str) -> bool:
     """Whether text spells a date. A bare number never does."""
-    if len(cell) > 60 or is_number(cell):
+    if len(cell) > 80 or not re.search(r"\d\d", cell) or is_number(cell):
         return False
     for pattern, replacement in RESPELL:
         cell = re.sub(pattern, replacement, cell)
     match = re.match(STAMP, cell) if ":" in cell else None
-    return date_fields(match["date"] if match else cell) is not None
+    return date_numbers(match["date"] if match else cell) is not None
 
 
 def parse_stamps(name: str, column: pa.Array, options: ReadOptions, notes: list[str]) -> Stamps:
     """A column without nulls, as stamps."""
+    column = column.cast(pa.string()) if pa.types.is_time(column.type) else plain(column)
     if is_text(column.type) and not options.date_format:
-        with suppress(pa.ArrowInvalid):  # plain ISO 8601, the common case
-            column[:8].cast(pa.timestamp("us"))
-            column = column.cast(pa.timestamp("us"))
+        column = cast(column, pa.timestamp("us")) or column  # plain ISO 8601, the common case
     if is_text(column.type) or (options.date_format and is_numeric(column.type)):
         encoded = column.cast(pa.large_string()).dictionary_encode()
         rows = encoded.indices.to_numpy()
@@ -103,9 +108,14 @@ def parse_stamps(name: str, column: pa.Array, options: ReadOptions, notes: list[
         stamps = Stamps(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy())
     else:
         raise UserError(f"column {name!r} holds {column.type}, not stamps")
-    if not options.timezone or stamps.counted:
+    return localised(stamps, options.timezone)
+
+
+def localised(stamps: Stamps, zone_name: str | None) -> Stamps:
+    """Plain stamps placed in the zone, or stamps with offsets converted to it."""
+    if not zone_name or stamps.counted:
         return stamps
-    zone = ZoneInfo(options.timezone)
+    zone = ZoneInfo(zone_name)
     if stamps.offset is not None:
         return _in_zone(stamps.instants, zone)
     # The hour that autumn repeats is summer time when it comes first, in a run of rising stamps.
@@ -127,6 +137,26 @@ def _in_zone(instants: np.ndarray, zone: tzinfo | None) -> Stamps:
     return Stamps(wall, wall - instants, zone)
 
 
+def compact_dates(numbers: np.ndarray, weeks: bool = False) -> np.ndarray | None:
+    """Whole numbers such as 202401, 20240131 or 2024013123 in microseconds, if all are such dates.
+
+    Six digits are a year and a week where `weeks` says so, or where they are not all months.
+    """
+    rows, distinct = pd.factorize(numbers)
+    digits = len(str(distinct.min()))
+    if digits not in (6, 8, 10, 12, 14) or not all(
+        1800 <= end // 10 ** (digits - 4) < 2200 for end in (distinct.min(), distinct.max())
+    ):
+        return None
+    spelling = "%Y%m%d%H%M%S"[: digits - 2]
+    found = pd.to_datetime(distinct.astype(str), format=spelling, errors="coerce").to_numpy("M8[us]")
+    if digits == 6 and (
+        weeks or (np.isnat(found).any() and np.ptp(distinct // 100) and (distinct % 100).max() >= 52)
+    ):
+        found = week_starts(distinct // 100, distinct % 100).astype("M8[us]")
+    return None if np.isnat(found).any() else found.astype(np.int64)[rows]
+
+
 def _from_numbers(name: str, column: pa.Array, notes: list[str]) -> Stamps:
     values = column.to_numpy() if pa.types.is_integer(column.type) else column.cast(pa.float64()).to_numpy()
     low, high, whole = values.min(), values.max(), bool((values == np.floor(values)).all())
@@ -136,17 +166,9 @@ def _from_numbers(name: str, column: pa.Array, notes: list[str]) -> Stamps:
         if (low >= 1 and high <= 9999 and "year" in name.lower()) or (low >= 1500 and high <= 2600):
             notes.append(f"{name} holds years")
             return Stamps((numbers - 1970).astype("M8[Y]").astype("M8[us]").astype(np.int64))
-        for digits, spelling in (
-            (6, "%Y%m"),
-            (8, "%Y%m%d"),
-            (10, "%Y%m%d%H"),
-            (12, "%Y%m%d%H%M"),
-            (14, "%Y%m%d%H%M%S"),
-        ):
-            if 18 * 10 ** (digits - 2) <= low and high < 22 * 10 ** (digits - 2):
-                found = pd.to_datetime(numbers.astype(str), format=spelling, errors="coerce")
-                if not found.hasnans:
-                    return Stamps(found.as_unit("us").asi8)
+        weeks = re.search(r"(?i)week|wk|woche|kw|sema[in]", name) is not None
+        if (wall := compact_dates(numbers, weeks)) is not None:
+            return Stamps(wall)
     for unit, per_second in (
         ("seconds", 1),
         ("milliseconds", 10**3),
@@ -177,7 +199,11 @@ def _from_numbers(name: str, column: pa.Array, notes: list[str]) -> Stamps:
 
 
 def _from_text(name: str, cells: pa.Array, options: ReadOptions, notes: list[str]) -> Stamps:
-    def refuse(row: int, advice: str = "correct it, or pass --date-format") -> BadCell:
+    def refuse(row: int, advice: str = "") -> BadCell:
+        advice = (
+            advice
+            or "correct it, pass --date-format, or pass the column to --ignore-column to read rows in order"
+        )
         return BadCell(f"column {name!r}: {cells[row].as_py()[:40]!r} is not a date; {advice}", row)
 
     if options.date_format:
@@ -192,19 +218,20 @@ def _from_text(name: str, cells: pa.Array, options: ReadOptions, notes: list[str
         offsets = [datetime.strptime(cell, options.date_format).utcoffset() for cell in cells.to_pylist()]
         offset = np.array(offsets, "m8[us]").astype(np.int64)
         return Stamps(found.as_unit("us").asi8 + offset, offset)
-    for kind in (pa.int64(), pa.float64(), pa.timestamp("us")):
-        try:
-            cells[:8].cast(kind)
-            typed = cells.cast(kind)
-        except pa.ArrowInvalid:
-            continue
-        return (
-            _from_numbers(name, typed, notes)
-            if is_numeric(kind)
-            else Stamps(typed.cast(pa.int64()).to_numpy())
-        )
+    if numbers := cast(cells, pa.int64()) or cast(cells, pa.float64()):
+        return _from_numbers(name, numbers, notes)
+    if iso := cast(cells, pa.timestamp("us")):
+        return Stamps(iso.cast(pa.int64()).to_numpy())
     if all(map(is_number, cells[:8].to_pylist())):
         return _from_numbers(name, pa.array(parse_numbers({name: cells}, options, False, notes)[name]), notes)
+    if iso := cast(cells, pa.timestamp("us", "UTC")):
+        local = cast(pc.replace_substring_regex(cells, r"(Z|[-+]\d\d:?\d\d)$", ""), pa.timestamp("us"))
+        if (
+            local
+            and len(pc.unique(ahead := pc.subtract(local.cast(pa.int64()), iso.cast(pa.int64()))))
+            <= MOST_OFFSETS
+        ):
+            return Stamps(local.cast(pa.int64()).to_numpy(), ahead.to_numpy())
     text = cells
     if all(map(is_clock, cells[:8].to_pylist())):
         text = pc.replace_substring_regex(cells, "^", "1970-01-01 ", max_replacements=1)
@@ -226,9 +253,10 @@ def _from_text(name: str, cells: pa.Array, options: ReadOptions, notes: list[str
         pc.starts_with(part["half"], half, ignore_case=True).to_numpy(zero_copy_only=False) for half in "ap"
     )
     zones = part["zone"].dictionary_encode()
-    minutes = np.array([_offset_minutes(zone) for zone in zones.dictionary.to_pylist()])[
-        zones.indices.to_numpy()
-    ]
+    spelled = zones.dictionary.to_pylist()
+    if len(spelled) > MOST_OFFSETS and all(zone.startswith("-") for zone in spelled):
+        spelled = [""] * len(spelled)  # the ends of intervals, as in 13:00-14:00
+    minutes = np.array([_offset_minutes(zone) for zone in spelled])[zones.indices.to_numpy()]
     bad = (
         (ordinals == 0)
         | (hour > np.where(am | pm, 12, 24))

@@ -94,7 +94,9 @@ def test_adding_a_dataset_reads_and_writes_only_that_dataset(save, walks, out, w
     a, b = save("a", walks(0)), save("b", walks(1))
     ids = build(out, {"datasets": [b]}).sql("SELECT series_id FROM series")
     before, read, original = written(out), set(), plan.read_piece
-    monkeypatch.setattr(plan, "read_piece", lambda p, *rest: read.update(p.files) or original(p, *rest))
+    monkeypatch.setattr(
+        plan, "read_piece", lambda p, *rest, **more: read.update(p.files) or original(p, *rest, **more)
+    )
     corpus = build(out, {"datasets": [a, b]})
     assert read == {str(a)}
     assert [name for name, stamp in before.items() if written(out)[name] != stamp] == ["manifest.json"]

@@ -5,7 +5,7 @@ from threading import Thread
 
 import pytest
 
-from corpus import Corpus, StoreUnreachable, UserError
+from corpus import Corpus, StoreUnreachable, UserError, read_series
 from corpus.files.stores import read_file
 from corpus.files.urls import public
 from kairos import Forecaster
@@ -75,6 +75,8 @@ CALLS = {
     "collection": lambda url, out: build(out, {"datasets": [{"source": url, "collection": True}]}),
     "bad settings": lambda url, out: build(out, {"datasets": [{"without": ["a"], "source": url}]}),
     "recipe": lambda url, out: read_recipe(url),
+    "read": lambda url, out: list(read_series(url)),
+    "build from": lambda url, out: build(out, {"datasets": [{"source": url}]}),
     "load": lambda url, out: Forecaster.load(url),
     "save": lambda url, out: Forecaster(tiny_model()).save(url),
 }

@@ -101,13 +101,13 @@ def test_repeated_stamps_are_averaged_and_freq_resamples():
     ("frame", "words"),
     [
         (dated([]), "empty"),
-        (dated(["01/02/2024", "02/02/2024"]), "ISO 8601"),
-        (dated(["2024-01-01", None]), "empty in row 1"),
-        (dated(["2024-01-01"]), "pass a freq"),
+        (dated(["01/02/2024", "02/02/2024"]), "pass day_first"),
+        (dated(["2024-01-01", None]), "nothing in 'ds'"),
+        (dated(["2024-01-01"]), "one stamp.*pass freq"),
         (dated(pd.to_datetime([0, 17, 101, 230, 999], unit="s")), "irregular"),
-        (dated(pd.to_datetime([0, 1, 2, 3, 3_000_000_000], unit="s")), "astray"),
+        (dated(pd.to_datetime([0, 1, 2, 3, 3_000_000_000], unit="s")), "stray stamp"),
         (dated(pd.date_range("2024", periods=5).repeat(2)), "id_columns"),
-        (pd.DataFrame({"when": ["2024-01-02", "2024-01-01"], "y": [1, 2]}), "time_column"),
+        (pd.DataFrame({"week": ["first", "second", "third"], "y": [1, 2, 3]}), "date_format"),
     ],
 )
 def test_an_unusable_frame_is_refused_with_the_cause(frame, words):

@@ -1,0 +1,172 @@
+"""Which columns tell a long table's series apart."""
+
+import re
+from collections.abc import Callable, Collection
+from functools import reduce
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from corpus.readers.cells import Columns, as_text, filled, is_text, spread, whole_numbers
+from corpus.readers.layouts.grouping import Grouping
+from corpus.readers.layouts.names import (
+    COUNT_NAME,
+    DATE_NAME,
+    DESCRIPTION_NAME,
+    ID_NAME,
+    IDENTIFIER_NAME,
+    SERIES_ID_NAMES,
+    STATE_NAME,
+)
+from corpus.readers.options import ReadOptions
+from corpus.readers.time.calendars import DAY
+from corpus.readers.time.parsing import is_clock, is_stamp
+from corpus.readers.time.parts import part_named, part_spelled
+
+FISCAL_YEAR = re.compile(r"(?i)(fy|cy)? ?(19|20)\d\d\b|fy ?\d\d")
+CYCLE_DAYS = {7: 7, 12: 365, 4: 365, 24: 1}  # in which so many weekdays, months, seasons or hours come round
+YES_OR_NO = {"", "true", "false", "yes", "no", "y", "n", "on", "off", "0", "1"}
+
+
+def find_ids(
+    columns: Columns,
+    numeric: Collection[str],
+    whole: Grouping,
+    measured: Callable[[], np.ndarray | None],
+    partitions: Collection[str],
+    options: ReadOptions,
+) -> tuple[tuple[str, ...], Grouping]:
+    """The id columns, and the rows grouped by them. `measured` gives the table's first column of values.
+
+    Candidates are tried from the likeliest on. Each must split the series that the earlier ones left.
+    """
+    rows, has_values = len(whole.codes), bool(options.value_columns or options.target_columns)
+
+    def is_named(name: str) -> bool:
+        return name in partitions or ID_NAME.fullmatch(name) is not None
+
+    def rank(name: str) -> int:
+        return 0 if name.lower() in SERIES_ID_NAMES else 1 if is_named(name) else 2 + (name in numeric)
+
+    ids: list[str] = []
+    grouping = whole
+    for name in sorted(columns, key=rank):
+        column, is_number, named = columns[name], name in numeric, is_named(name)
+        if name in partitions:
+            if not (
+                DATE_NAME.fullmatch(name)
+                or COUNT_NAME.fullmatch(name)
+                or re.match("(?i)part|batch|bucket", name)
+            ):
+                ids, grouping = [*ids, name], grouping.split(column)
+            continue
+        if is_number and not named and not grouping.repeats and not IDENTIFIER_NAME.search(name):
+            continue
+        if is_number and not has_values and len(numeric) <= 1 + sum(each in numeric for each in ids):
+            continue  # the last column of numbers is the values
+        if (
+            not (is_number or is_text(column.type) or grouping.repeats)
+            or not filled(spread(column, 1000), options).any()
+        ):
+            continue
+        fractions = is_number and whole_numbers(spread(column, 1000)) is None
+        if (fractions and not (named and grouping.repeats)) or (
+            not named and part_named(name) not in (None, "period")
+        ):
+            continue
+        finer = grouping.split(column)
+        if named:
+            could_measure = is_number and not name.lower().endswith("id")
+            plausible = (
+                finer.in_runs and 8 * finer.count <= rows if could_measure else 2 * finer.count <= rows
+            )
+            keep = (plausible and (finer.count > grouping.count or not ids)) or (finer.count == 1 and not ids)
+            keep = keep or finer.repeats < grouping.repeats
+        elif finer.count == grouping.count:
+            keep = False
+        elif whole.when is None:
+            keep = finer.in_runs and 2 * finer.count <= rows
+        else:
+            keep = _separates_rows(grouping, finer, is_number, rows - whole.repeats)
+            if not keep and 3 * finer.count <= rows and _could_name_things(name, column):
+                keep = _separates_things(name, column, grouping, finer, measured(), options)
+        if keep:
+            ids, grouping = [*ids, name], finer
+    for name in reversed(ids[:] if len(ids) > 1 else []):  # State adds nothing to Region
+        rest = [columns[other] for other in ids if other != name]
+        if rest and reduce(Grouping.split, rest, whole).count == grouping.count:
+            ids.remove(name)
+    return tuple(name for name in columns if name in ids), grouping
+
+
+def _separates_rows(coarse: Grouping, finer: Grouping, is_number: bool, stamps: int) -> bool:
+    """An id splits off rows that shared a stamp; a label, such as the weather, splits off many others too."""
+    rows, freed = len(coarse.codes), coarse.repeats - finer.repeats
+    if not freed or (2 * finer.count > rows and stamps > 1):
+        return False
+    largest = np.zeros(coarse.count, np.int64)
+    np.maximum.at(largest, coarse.codes[finer.firsts], np.diff(finer.edges))
+    if 2 * freed < rows - largest.sum() and not (finer.in_runs and freed > 2):
+        return False
+    # Counts tell rows apart too, but only ids come with nearly every stamp.
+    return not is_number or finer.in_runs or 2 * (rows - finer.repeats) >= finer.count * stamps
+
+
+def _could_name_things(name: str, column: pa.Array) -> bool:
+    """Not if it is a flag, a state, or another way to write the time."""
+    cells = set(as_text(spread(column, 200)).to_pylist())
+    if "" in cells or STATE_NAME.fullmatch(name) or {cell.lower() for cell in cells} <= YES_OR_NO:
+        return False
+    dated = all(is_stamp(cell) or is_clock(cell) or FISCAL_YEAR.match(cell) for cell in list(cells)[:9])
+    return not dated and not part_spelled(column)
+
+
+def _separates_things(
+    name: str,
+    column: pa.Array,
+    coarse: Grouping,
+    finer: Grouping,
+    values: np.ndarray | None,
+    options: ReadOptions,
+) -> bool:
+    """Whether a label whose stamps do not coincide names different things, or the states of one thing."""
+    rows, labels = len(coarse.codes), finer.codes[coarse.order]
+    far_apart = values is not None and _far_apart(values, coarse, finer)
+    switches = np.count_nonzero(labels[1:] != labels[:-1]) + 1 - coarse.count
+    if switches == finer.count - coarse.count:  # one after another in time
+        coded = all(re.search(r"\d", cell) for cell in as_text(spread(column, 50)).to_pylist())
+        return far_apart or coded or bool(IDENTIFIER_NAME.search(name) or DESCRIPTION_NAME.fullmatch(name))
+    if options.aggregate == "sum" and not far_apart:  # a total over things was asked for
+        return False
+    if finer.in_runs:  # listed one after another, though they overlap in time
+        return True
+    step, regular = _usual_step(finer)
+    if regular and switches >= 0.9 * (rows - coarse.count):  # they take turns: so do the names of weekdays
+        cycle = CYCLE_DAYS.get(finer.count // coarse.count)
+        return not cycle or round(step / DAY) not in (cycle, cycle + 1)
+    # A state lasts for some rows, on the one thing's regular steps. Things report independently.
+    shares = np.diff(finer.edges) / np.diff(coarse.edges)[coarse.codes[finer.firsts]]
+    chance = 1 - (shares**2).sum() / coarse.count  # that two rows have different labels
+    independent = chance > 0.2 and switches >= 0.6 * chance * rows
+    return (far_apart and independent) if _usual_step(coarse)[1] else (far_apart or independent)
+
+
+def _usual_step(grouping: Grouping) -> tuple[float, bool]:
+    """The median step, and whether most steps are within a fifth of it."""
+    steps = grouping.steps[grouping.steps > 0]
+    step = float(np.median(steps)) if len(steps) else 0
+    return step, bool(step) and np.mean(np.abs(steps / step - 1) <= 0.2) >= 0.6
+
+
+def _far_apart(values: np.ndarray, coarse: Grouping, finer: Grouping) -> bool:
+    """Whether, in most series, two labels' values vary and lie further apart than either one varies."""
+    ranges = (
+        pd.Series(values).groupby(finer.codes).agg(["min", "max"]).assign(series=coarse.codes[finer.firsts])
+    )
+    ranges = ranges[ranges["max"] > ranges["min"]].sort_values(["series", "min"])
+    low, high, series = (ranges[name].to_numpy() for name in ("min", "max", "series"))
+    apart = (series[1:] == series[:-1]) & (
+        low[1:] - high[:-1] > 2 * np.maximum((high - low)[1:], (high - low)[:-1])
+    )
+    return 2 * len(np.unique(series[1:][apart])) > coarse.count

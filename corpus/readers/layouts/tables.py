@@ -1,0 +1,220 @@
+"""Blocks of a table into columns, and those into rows of data with their stamps, roles and ids."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from corpus.errors import UserError
+from corpus.readers.cells import BadCell, Columns, as_text, filled, is_text
+from corpus.readers.formats.blocks import Block, Container
+from corpus.readers.layouts.column_roles import Roles, infer_roles, resolve, unassigned
+from corpus.readers.layouts.grouping import Grouping, id_text
+from corpus.readers.layouts.names import TOTAL
+from corpus.readers.layouts.time_columns import find_time
+from corpus.readers.numbers import is_number
+from corpus.readers.options import ReadOptions
+from corpus.readers.source_file import File
+from corpus.readers.time.parsing import Stamps, is_clock, is_stamp
+from corpus.readers.time.parts import join_stamps
+
+CLOSING_ROWS = 100  # of remarks and totals, at most
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A table's rows of data."""
+
+    columns: Columns
+    numbers: np.ndarray | None  # in the table as it was read; None if all rows are data
+    stamps: Stamps | None
+    roles: Roles
+    grouping: Grouping
+
+
+def partitions(file: File) -> dict[str, str]:
+    """The columns that a partitioned writer put into folder names, as in store=7/part-0.parquet."""
+    pairs = (folder.split("=", 1) for folder in file.name.split("/")[:-1] if "=" in folder)
+    return {unquote(key): unquote(value) for key, value in pairs}
+
+
+def read_blocks(
+    container: Container, blocks: Sequence[Block], columns: Sequence[str] | None = None
+) -> Iterator[tuple[Block, pa.Table]]:
+    """The blocks' rows, with the columns of partition folders, and each column in its plainest type."""
+    stored = container.schema.names
+    extra = {name: value for name, value in partitions(container.file).items() if name not in stored}
+    wanted = [name for name in columns or stored if name not in extra]
+    with container.file.parsing():
+        for block, table in container.read(blocks, wanted or stored[:1]):
+            if odd := {kind for kind in set(table.schema.types) if _plainest(kind) != kind}:
+                arrays = [_converted(column) if column.type in odd else column for column in table.columns]
+                table = pa.table(arrays, names=table.column_names)
+            for name, value in reversed(extra.items()):
+                table = table.add_column(0, name, pa.repeat(value, len(table)))
+            yield block, table.select(columns) if columns and extra else table
+
+
+def _plainest(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        values = _plainest(kind.value_type)
+        return pa.dictionary(pa.int32(), values) if values == pa.string() else values
+    if getattr(kind, "extension_name", "") == "pandas.period":
+        return pa.timestamp("us")
+    if pa.types.is_duration(kind):
+        return pa.float64()
+    return pa.string() if re.fullmatch("(large_)?(string|binary)(_view)?", str(kind)) else kind
+
+
+def _converted(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    kind = _plainest(column.type)
+    if pa.types.is_dictionary(column.type):
+        values = [
+            _converted(pa.chunked_array([chunk.dictionary])).combine_chunks() for chunk in column.chunks
+        ]
+        pairs = zip((chunk.indices.cast(pa.int32()) for chunk in column.chunks), values, strict=True)
+        return pa.chunked_array([pa.DictionaryArray.from_arrays(*pair).cast(kind) for pair in pairs], kind)
+    if isinstance(column.type, pa.BaseExtensionType):
+        return pa.chunked_array([pa.array(column.to_pandas().dt.to_timestamp()).cast(kind)])
+    if pa.types.is_duration(column.type):
+        return pa.chunked_array([column.to_numpy() / np.timedelta64(1, "s")])
+    return column.cast(kind)
+
+
+def as_columns(tables: Sequence[pa.Table]) -> Columns:
+    """The tables end to end. A column that is text in one of them is text in all."""
+    if any(not table.schema.equals(tables[0].schema) for table in tables[1:]):
+        kinds: dict[str, set[pa.DataType]] = {}
+        for field in (field for table in tables for field in table.schema):
+            kinds.setdefault(field.name, set()).add(field.type)
+        mixed = {name for name, found in kinds.items() if len(found) > 1 and not all(map(_promotes, found))}
+        tables = [
+            table.cast(
+                pa.schema(
+                    (field.name, pa.string() if field.name in mixed else field.type) for field in table.schema
+                )
+            )
+            for table in tables
+        ]
+        table = pa.concat_tables(tables, promote_options="permissive")
+    else:
+        table = pa.concat_tables(tables)
+    return {
+        name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    }
+
+
+def _promotes(kind: pa.DataType) -> bool:
+    return (
+        pa.types.is_integer(kind)
+        or pa.types.is_floating(kind)
+        or pa.types.is_null(kind)
+        or pa.types.is_nested(kind)
+    )
+
+
+def ids_of(table: pa.Table, id_columns: Sequence[str]) -> tuple[pa.Array, Grouping]:
+    """The distinct ids of a table that has rows, and its rows by id."""
+    columns = list(as_columns([table.select(id_columns)]).values())
+    grouping = reduce(Grouping.split, columns, Grouping.of_one(len(table), None))
+    return id_text([column.take(grouping.firsts) for column in columns]), grouping
+
+
+def time_columns(columns: Columns, options: ReadOptions) -> tuple[str, ...]:
+    if not (asked := options.time_column):
+        return find_time(
+            unassigned(columns, options), options, bool(options.value_columns or options.target_columns)
+        )
+    return resolve([asked] if asked in columns else asked.split("+"), list(columns))
+
+
+def data_rows(
+    columns: Columns,
+    options: ReadOptions,
+    folder_columns: Collection[str],
+    notes: list[str],
+    roles: Roles | None = None,
+    whole_table: bool = True,
+) -> Rows | None:
+    """Without empty rows, remarks and totals; None if none is left. A value without a stamp is an error."""
+    table = columns
+    if not len(next(iter(columns.values()))):
+        return None
+    time = roles.time if roles else time_columns(columns, options)
+    keep, stampless = stamped_rows(columns, time, options, notes)
+    numbers = None if keep.all() else np.flatnonzero(keep)
+    if numbers is not None:
+        if not len(numbers):
+            return None
+        columns = {name: column.take(numbers) for name, column in columns.items()}
+    try:
+        stamps = join_stamps({name: columns[name] for name in time}, options, notes) if time else None
+    except BadCell as error:
+        raise BadCell(str(error), error.row if numbers is None else numbers[error.row]) from None
+    if roles:
+        whole = Grouping.of_one(int(keep.sum()), stamps.instants if stamps else None)
+        grouping = reduce(Grouping.split, [columns[name] for name in roles.ids], whole)
+    else:
+        roles, grouping = infer_roles(columns, time, stamps, options, folder_columns, whole_table)
+    values = [name for name in roles.values if name in table] if len(stampless) else []
+    for name in values:
+        for row in stampless[filled(table[name].take(stampless), options)][:1]:
+            shown = ", ".join(str(table[each][row].as_py()) for each in [*roles.ids, name][:3])
+            empty = next(each for each in time if not filled(table[each][row : row + 1], options)[0])
+            raise BadCell(f"the row with {shown} has nothing in {empty!r}; fill in or remove it", row)
+    return Rows(columns, numbers, stamps, roles, grouping)
+
+
+def stamped_rows(
+    columns: Columns, time: Sequence[str], options: ReadOptions, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows are data, and the numbers of those that are neither data nor closing remarks."""
+    count = len(next(iter(columns.values())))
+    keep = np.ones(count, bool)
+    if not time:  # a row's position is its time, so only empty text at the end can go
+        if any(is_text(column.type) for column in columns.values()):
+            keep = np.logical_or.reduce([filled(column, options) for column in columns.values()])
+            labelled = any(pa.types.is_dictionary(column.type) for column in columns.values())
+            keep = keep if labelled else np.logical_or.accumulate(keep[::-1])[::-1]
+        return keep, np.arange(0)
+    for name in time:
+        if columns[name].null_count or not pa.types.is_temporal(columns[name].type):
+            keep &= filled(columns[name], options)
+    end, stamp = count, columns[time[0]]
+    while end > max(1, count - CLOSING_ROWS) and (is_text(stamp.type) or not keep[end - 1]):
+        cell = as_text(stamp[end - 1 : end])[0].as_py()
+        if is_number(cell) or is_stamp(cell) or is_clock(cell):
+            break
+        cells = [
+            str(value).strip()
+            for column in columns.values()
+            if (value := column[end - 1].as_py()) not in (None, "")
+        ]
+        if any(map(is_number, cells)) and not TOTAL.fullmatch(cells[0]):
+            break
+        notes += [f"a closing row was left out: {cells[0][:40]!r}"] if cells else []
+        end -= 1
+    stampless = np.flatnonzero(~keep[:end]) if not keep.all() else np.arange(0)
+    keep[end:] = False
+    return keep, stampless
+
+
+def refuse_snapshot(rows: Rows, options: ReadOptions) -> None:
+    grouping = rows.grouping
+    if (
+        rows.stamps
+        and not rows.roles.folded
+        and not options.freq
+        and grouping.count + grouping.repeats == len(rows.stamps)
+    ):
+        hint = (
+            " (`target` is not a list)"
+            if rows.roles.time == ("start",) and "target" in rows.roles.values
+            else ""
+        )
+        raise UserError(f"every series has only one stamp{hint}; give rows for more stamps, or pass --freq")

@@ -1,0 +1,223 @@
+"""One file of a source: opening it, noticing that it changed, and blaming it for its faults."""
+
+import csv
+import hashlib
+import io
+import json
+import lzma
+import os
+import posixpath
+import struct
+import time
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import IO, Any
+
+import pyarrow as pa
+from fsspec.compression import compr
+from fsspec.implementations.zip import ZipFileSystem
+from python_calamine import CalamineError
+
+from corpus.errors import StoreUnreachable, UserError
+from corpus.files.stores import is_local, patiently
+from corpus.files.urls import causes_hidden, public, reason
+
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
+# What the libraries raise over bytes that are not what their format promises.
+DAMAGE = (
+    pa.ArrowInvalid, OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, struct.error,
+    csv.Error, json.JSONDecodeError, CalamineError,
+)  # fmt: skip
+CLOCK_TICK = 0.02  # seconds within which two writes may give a file the same dates
+
+
+class BadFile(UserError):
+    """One file cannot be read; the source's other files may be fine."""
+
+    def __init__(self, file: str, cause: str, shown: str, url: str) -> None:
+        super().__init__(file, cause, shown, url)
+        self.file, self.cause, self.shown, self.url = self.args
+
+    def __str__(self) -> str:
+        return f"{self.shown}: {self.cause}"
+
+
+@dataclass(frozen=True)
+class File:
+    fs: Any = field(repr=False)
+    path: str = field(repr=False)
+    name: str  # relative to the source
+    shown: str  # as messages give it
+    size: int
+    checksum: str | None = None  # the object store's own
+    version: tuple[Any, ...] = ()  # its size and dates when it was listed
+
+    @classmethod
+    def listed(cls, fs: Any, path: str, info: dict[str, Any], name: str, shown: str) -> "File":
+        if is_local(fs) and os.path.exists(path):
+            status = os.stat(path)  # of the file that a link leads to
+            return cls(
+                fs,
+                path,
+                name,
+                shown,
+                status.st_size,
+                None,
+                (status.st_size, status.st_mtime, status.st_ctime),
+            )
+        checksum = next((info[key] for key in ("ETag", "blob_id", "md5Hash", "etag") if info.get(key)), None)
+        return cls(fs, path, name, shown, info["size"], checksum, (info["size"], checksum))
+
+    @property
+    def stored(self) -> "File":
+        """The file in the store: this one, or the archive that holds it."""
+        return self
+
+    @property
+    def mappable(self) -> bool:
+        return self.stored is self and is_local(self.fs)
+
+    @property
+    def url(self) -> str:
+        return self.path if is_local(self.fs) else self.fs.unstrip_protocol(self.path)
+
+    @property
+    def compression(self) -> str | None:
+        return COMPRESSIONS.get(posixpath.splitext(self.name)[1].lower())
+
+    @property
+    def suffix(self) -> str:
+        return posixpath.splitext(posixpath.splitext(self.name)[0] if self.compression else self.name)[
+            1
+        ].lower()
+
+    def open(self, **options: Any) -> IO[bytes]:
+        if is_local(self.fs):
+            return patiently(lambda: open(self.path, "rb"), self.url)
+        stream = patiently(lambda: self.fs.open(self.path, "rb", **options), self.url)
+        return io.BufferedReader(_Remote(stream, self.url))
+
+    def read(self, start: int, stop: int) -> bytes:
+        return patiently(lambda: self.fs.cat_file(self.path, start=start, end=stop), self.url)
+
+    @contextmanager
+    def text(self, encoding: str | None = None) -> Iterator[IO[Any]]:
+        """The decompressed bytes; as UTF-8 if an encoding is given."""
+        with ExitStack() as stack:
+            stream: Any = stack.enter_context(self.open())
+            if self.compression == "zstd":
+                stream = pa.input_stream(stream, compression="zstd")
+            elif self.compression:
+                stream = stack.enter_context(compr[self.compression](stream, mode="rb"))
+            if encoding:
+                stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
+            yield io.BufferedReader(stream, 1 << 20) if isinstance(stream, pa.NativeFile) else stream
+
+    def identity(self) -> str:
+        """Changes exactly when the content does, wherever the file lies and whatever its dates."""
+        if self.checksum:
+            return self.checksum
+        if is_local(self.fs):  # so that any later write changes its dates
+            time.sleep(min(CLOCK_TICK, max(0, self.version[-1] + CLOCK_TICK - time.time())))
+        with self.parsing(), self.open() as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
+
+    def check_unchanged(self, identity: str | None = None) -> None:
+        """A file with other dates than when it was listed still passes if it has this identity."""
+        self.fs.invalidate_cache(self.path)
+        try:
+            now = File.listed(
+                self.fs,
+                self.path,
+                patiently(lambda: self.fs.info(self.path), self.url),
+                self.name,
+                self.shown,
+            )
+        except FileNotFoundError:
+            now = None
+        if not (now and (now.version == self.version or (identity and now.identity() == identity))):
+            raise UserError(
+                f"{self.shown} changed while it was being read: run again once nothing writes to it"
+            )
+
+    def fault(self, cause: str) -> BadFile:
+        return BadFile(self.name, cause, self.shown, public(self.stored.url) if self.fs else "")
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Name this file in the user's errors."""
+        try:
+            yield
+        except BadFile:
+            raise
+        except UserError as error:
+            raise self.fault(str(error)) from error
+
+    @contextmanager
+    def parsing(self) -> Iterator[None]:
+        """Also turn what a parser raises over bad bytes into one line that names the file."""
+        with causes_hidden(self.stored.path), self.blamed():
+            try:
+                yield
+            except StoreUnreachable:
+                raise
+            except UnicodeError as error:
+                raise UserError(
+                    "the text is not UTF-8; name its encoding, as in --encoding cp1252"
+                ) from error
+            except (pa.ArrowNotImplementedError, NotImplementedError) as error:
+                raise UserError(
+                    f"it uses a feature that is not supported ({reason(error, self.path)})"
+                ) from error
+            except DAMAGE as error:
+                raise UserError(f"truncated or damaged ({reason(error, self.stored.path)})") from error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inner(File):
+    """A file within another. Its path is its name there."""
+
+    outer: File
+
+    @property
+    def stored(self) -> File:
+        return self.outer.stored
+
+    def open(self, **options: Any) -> IO[bytes]:
+        return archive(self.outer).open(self.path, "rb")
+
+    def read(self, start: int, stop: int) -> bytes:
+        with self.open() as stream:
+            stream.seek(start)
+            return stream.read(stop - start)
+
+
+@lru_cache(maxsize=8)
+def archive(file: File) -> ZipFileSystem:
+    zipped = ZipFileSystem(file.open())
+    if any(member.flag_bits & 1 for member in zipped.zip.infolist()):
+        raise UserError("the archive is encrypted; unpack it first")
+    return zipped
+
+
+class _Remote(io.RawIOBase):
+    """A remote file whose reads are retried, so that no parser takes an outage for damage."""
+
+    def __init__(self, stream: Any, url: str) -> None:
+        self.stream, self.url = stream, url
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self.stream.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        return patiently(lambda: self.stream.readinto(buffer), self.url)

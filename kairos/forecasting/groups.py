@@ -1,0 +1,130 @@
+"""From the reader's groups of series to what the forecaster takes: each target with its covariates."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from corpus.errors import UserError
+from corpus.readers.future import Future
+from corpus.readers.layouts.series_columns import GLUONTS_FEATURES
+from corpus.readers.time import frequency
+from corpus.series import Origin, Series
+from kairos.covariates import Covariates
+
+MOST_RELATED = 32  # in a group with more targets each is forecast without the others, whose cost is quadratic
+BATCH_COVARIATE_POINTS = 20_000_000  # held at a time, since they are copied for each target
+
+
+class Case(NamedTuple):
+    target: Series
+    covariates: Covariates | None
+
+
+def groups_of(series: Iterable[Series]) -> Iterator[list[Series]]:
+    """The members of each group, targets first. A series without a group is alone."""
+    return (list(members) for _, members in groupby(series, lambda one: one.group or one))
+
+
+def cases_at(members: Sequence[Series], first: int, origin: int, horizon: int) -> Iterator[Case]:
+    """Each target with the other members, from position `first` on. Only known ones go past `origin`."""
+    targets = [member for member in members if member.role == "target"]
+    related = targets if 1 < len(targets) <= MOST_RELATED else []
+    others = [*related, *(member for member in members if member.role != "target")]
+    values = np.full((len(others), origin + horizon - first), np.nan)
+    for row, member in zip(values, others, strict=True):
+        seen = member.values[first : origin + horizon * (member.role == "known")]
+        row[: len(seen)] = seen
+    categorical = np.array([member.categorical for member in others], bool)
+    for at, target in enumerate(targets):
+        beside = (np.delete(values, at, 0), np.delete(categorical, at)) if related else (values, categorical)
+        yield Case(target, Covariates(*beside) if others else None)
+
+
+def forecast_cases(
+    series: Iterable[Series],
+    horizon: int,
+    covariates: bool,
+    future: Future | None = None,
+    holidays: str | None = None,
+) -> Iterator[Case]:
+    """Each target, for a forecast from its end; with the rest of its group if the model uses `covariates`."""
+    for members in groups_of(series):
+        alone = not covariates or (len(members) == 1 and not future and not holidays)
+        if alone or not any(
+            np.isfinite(member.values).any() for member in members if member.role == "target"
+        ):
+            yield from (Case(member, None) for member in members if member.role == "target")
+            continue
+        members, end = future.extend(members, horizon) if future else members, len(members[0].values)
+        for member in members:
+            _refuse_short_future(member, members[0], horizon)
+        yield from cases_at(with_holidays(members, holidays, horizon), 0, end, horizon)
+
+
+def _refuse_short_future(member: Series, target: Series, horizon: int) -> None:
+    ahead, name = len(member.values) - len(target.values), member.origin.column if member.origin else ""
+    # Corpora store GluonTS's features as long as their targets. They then serve as past covariates.
+    if member.role == "known" and ahead < horizon and name not in GLUONTS_FEATURES:
+        raise UserError(
+            f"{name!r} is known for {ahead} steps after the last value of {target.item_id!r}, and the "
+            f"horizon is {horizon}: give it for every step, in the last rows or with --future; or pass it "
+            "to --past"
+        )
+
+
+def case_batches(cases: Iterable[Case], size: int) -> Iterator[list[Case]]:
+    batch, points = list[Case](), 0
+    for case in cases:
+        batch.append(case)
+        points += case.covariates.values.size if case.covariates else 0
+        if len(batch) >= size or points >= BATCH_COVARIATE_POINTS:
+            yield batch
+            batch, points = [], 0
+    if batch:
+        yield batch
+
+
+def with_holidays(members: Sequence[Series], country: str | None, horizon: int) -> list[Series]:
+    """With a known covariate that runs `horizon` steps past the targets: the public holidays in each step."""
+    if not country:
+        return list(members)
+    target = members[0]
+    if target.start is None or target.freq is None:
+        raise UserError(f"--holidays needs dates, and {target.item_id!r} has none")
+    days = pd.DatetimeIndex(frequency.stamps(target, -1, len(target.values) + horizon + 2)).tz_localize(None)
+    days = days.to_numpy("M8[D]")
+    first, last = (int(day.astype("M8[Y]").astype(int)) + 1970 for day in (days[0], days[-1]))
+    holidays = holiday_dates(country, first, last)
+    low, high = days[1:-1], days[1:-1] + 1
+    if frequency.months(target.freq) or frequency.microseconds(target.freq) > frequency.DAY:
+        # Month ends name the period that they close, as do weeks unless they are dated on a Monday.
+        unit = frequency.split(target.freq)[1]
+        closing = unit.endswith("E") or (unit == "W" and not target.freq.endswith("MON"))
+        low, high = (days[:-2] + 1, high) if closing else (low, days[2:])
+    counts = (np.searchsorted(holidays, high) - np.searchsorted(holidays, low)).astype(np.float32)
+    origin = Origin((), (), "", 0, "holidays")
+    return [
+        *members,
+        Series(
+            "holidays", target.start, target.freq, counts, group=target.group, role="known", origin=origin
+        ),
+    ]
+
+
+@lru_cache(maxsize=64)
+def holiday_dates(country: str, first_year: int, last_year: int) -> np.ndarray:
+    """Of a country such as DE, or of one of its states, such as DE-BY."""
+    import holidays
+
+    code, _, state = country.upper().replace("_", "-").partition("-")
+    try:
+        calendar = holidays.country_holidays(code, state or None, range(first_year, last_year + 1))
+    except NotImplementedError as error:
+        raise UserError(
+            f"no holidays are known for {country!r}: use a code such as US, DE or DE-BY"
+        ) from error
+    return np.array(sorted(calendar), "M8[D]")
