@@ -29,11 +29,23 @@ def groups_of(series: Iterable[Series]) -> Iterator[list[Series]]:
     return (list(members) for _, members in groupby(series, lambda one: one.group or one))
 
 
-def cases_at(members: Sequence[Series], first: int, origin: int, horizon: int) -> Iterator[Case]:
-    """Each target with the other members, from position `first` on. Only known ones go past `origin`."""
+def informants(members: Sequence[Series]) -> list[Series]:
+    """The members behind the rows of a target's covariates, in order. Its own row is left out there."""
     targets = [member for member in members if member.role == "target"]
     related = targets if 1 < len(targets) <= MOST_RELATED else []
-    others = [*related, *(member for member in members if member.role != "target")]
+    return [*related, *(member for member in members if member.role != "target")]
+
+
+def covariate_name(member: Series) -> str:
+    """Its column, and its number where a column holds several."""
+    column = member.origin.column if member.origin else member.item_id
+    return member.item_id[member.item_id.rindex(column) :] if column in member.item_id else member.item_id
+
+
+def cases_at(members: Sequence[Series], first: int, origin: int, horizon: int) -> Iterator[Case]:
+    """Each target with the other members, from position `first` on. Only known ones go past `origin`."""
+    targets, others = [member for member in members if member.role == "target"], informants(members)
+    related = targets[0] in others
     values = np.full((len(others), origin + horizon - first), np.nan)
     for row, member in zip(values, others, strict=True):
         seen = member.values[first : origin + horizon * (member.role == "known")]

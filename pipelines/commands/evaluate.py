@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from corpus.errors import UserError
-from corpus.readers import ReadOptions, dataset_name, plan_source, read_series
+from corpus.readers import ReadOptions, dataset_name, plan_source
 from pipelines import cluster
+from pipelines.commands.future_options import HOLIDAYS_HELP
 from pipelines.commands.options import positive
 from pipelines.commands.read_options import add_read_arguments, read_options
 from pipelines.commands.terminal import say
@@ -30,7 +31,7 @@ APPLIES_TO = {
     "tasks": ("gift_eval", "fev", "tslib"),
     "published": ("gift_eval", "fev"),
     "stride": ("tslib",),
-    **dict.fromkeys(("horizon", "windows", "season", "compare"), ("backtest",)),
+    **dict.fromkeys(("horizon", "windows", "season", "holidays", "compare"), ("backtest",)),
     **dict.fromkeys(("save_forecasts", "save_history", "plot"), ("backtest",)),
 }
 OUTPUTS = {
@@ -68,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--horizon", type=positive, help="points to forecast at a time")
     add("--windows", type=positive, help="forecasts per series, end to end at its end (default: 3)")
     add("--season", type=positive, help="the baseline's period in points (default: by frequency)")
+    add("--holidays", metavar="COUNTRY", help=HOLIDAYS_HELP)
     add("--compare", metavar="MODEL", nargs="+", action="extend", help="other models, on the same windows")
     add(
         "--plot",
@@ -188,13 +190,14 @@ def plan_backtest(args: argparse.Namespace, model: Model) -> Plan:
                 f"warning: {name} was trained on a dataset named {dataset!r}. If that was this file, it has "
                 "seen the points it is scored on: fine-tune on the output of --save-history instead"
             )
-    source = plan_source(args.backtest, ReadOptions(**read_options(args)))
+    source = plan_source(args.backtest, ReadOptions(**read_options(args), future_rows=args.horizon))
     if source.failures:
         raise source.failures[0]
     windows = args.windows or backtest.WINDOWS
     suffix = args.save_forecasts and args.save_forecasts.lower().rpartition(".")[2]
     tasks = [
-        backtest.BacktestTask(piece, args.horizon, windows, args.season, suffix) for piece in source.pieces
+        backtest.BacktestTask(piece, args.horizon, windows, args.season, args.holidays, suffix)
+        for piece in source.pieces
     ]
     return Plan(
         models,
@@ -230,7 +233,7 @@ def write_backtest_files(
         points = args.horizon * tasks[0].windows
         with create(path, args.overwrite) as file:
             short = backtest_files.save_history(
-                read_series(args.backtest, **read_options(args)), points, file
+                lambda: (group for task in tasks for group in task.groups([])), points, file
             )
         say(f"wrote {path}: each series without its last {points} points")
         if short:

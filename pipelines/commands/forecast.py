@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from corpus.errors import UserError
-from corpus.readers import PIECE_POINTS, Piece, ReadOptions, plan_source, read_piece
-from corpus.readers.future import Future
+from corpus.readers import Piece, read_piece
 from corpus.series import Series
 from kairos import QUANTILES
 from kairos.forecasting.forecaster import MAX_HORIZON
 from kairos.forecasting.groups import Case, case_batches, forecast_cases, groups_of
+from pipelines.commands.future_options import add_future_arguments, plan_with_future
 from pipelines.commands.options import positive
-from pipelines.commands.read_options import add_read_arguments, read_options
+from pipelines.commands.read_options import add_read_arguments
 from pipelines.commands.terminal import progress, say
 from pipelines.evaluation.scoring import BATCH_POINTS
 from pipelines.forecasting.files import forecast_writer
@@ -32,10 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plot", metavar="FILE.png", help=f"fan charts of the first {PANELS} series")
     parser.add_argument("--series", metavar="ID", action="append", help="only this series (repeatable)")
     parser.add_argument("--season", type=positive, help="seasonal-naive's period (default: by frequency)")
-    parser.add_argument("--future", metavar="FILE", help="ids, stamps and known covariates over the horizon")
-    parser.add_argument(
-        "--holidays", metavar="COUNTRY", help="add this calendar as a covariate: US, DE-BY, ..."
-    )
+    add_future_arguments(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace existing outputs")
     add_read_arguments(parser)
 
@@ -81,15 +78,7 @@ def run(args: argparse.Namespace) -> None:
 
 def read_batches(args: argparse.Namespace, model: Model) -> Iterator[list[Case]]:
     """The wanted series, with one piece of the source in memory at a time. Moves the progress bar."""
-    options = ReadOptions(**read_options(args), future_rows=args.horizon)
-    if args.future or args.holidays or options.past_columns or options.known_columns:
-        model.require_covariates()
-    future = Future.read(args.future, options) if args.future else None
-    plan = plan_source(
-        args.file, options.model_copy(update={"future_columns": future and future.known}), PIECE_POINTS
-    )
-    if plan.failures:
-        raise plan.failures[0]
+    plan, future = plan_with_future(args, model)
     size = min(BATCH_SERIES, max(BATCH_POINTS // args.horizon, 1))
     absent, ids = set(args.series or ()), list[str]()
 

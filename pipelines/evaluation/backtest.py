@@ -11,8 +11,10 @@ import pandas as pd
 
 from corpus.errors import UserError
 from corpus.readers import Piece, read_piece
+from corpus.series import Series
+from kairos.forecasting.groups import covariate_name, groups_of, informants, with_holidays
 from kairos.forecasting.metrics import MEDIAN, Errors, seasonal_scale
-from pipelines.evaluation.backtest_cases import Case, Forecasted
+from pipelines.evaluation.backtest_cases import BacktestCase, Forecasted
 from pipelines.evaluation.backtest_files import forecast_table, pack
 from pipelines.evaluation.scoring import forecast_windows, group_windows, window_batches
 from pipelines.forecasting.models import Model, baseline_season
@@ -30,6 +32,7 @@ class BacktestTask:
     horizon: int
     windows: int
     season: int | None  # None: by each series' frequency
+    holidays: str | None = None
     keep_forecasts: Literal["csv", "parquet"] | None = None
 
     @property
@@ -38,14 +41,19 @@ class BacktestTask:
 
     @property
     def identity(self) -> str:
-        return f"backtest {self.piece.key} {self.horizon} {self.windows} {self.season} {self.keep_forecasts}"
+        settings = self.horizon, self.windows, self.season, self.holidays, self.keep_forecasts
+        return f"backtest {self.piece.key} {settings}"
 
-    def cases(self, covariates: bool, notes: list[str]) -> Iterator[Case]:
+    def groups(self, notes: list[str]) -> Iterator[list[Series]]:
+        for members in groups_of(read_piece(self.piece, notes, covariates=True)):
+            yield with_holidays(members, self.holidays, 0)
+
+    def cases(self, covariates: bool, notes: list[str]) -> Iterator[BacktestCase]:
         """Each target with those of its windows that have an observed value both in them and before them."""
-        for members in ([one] for one in read_piece(self.piece, notes)):
+        for members in self.groups(notes):
             targets = [member for member in members if member.role == "target"]
-            length = len(targets[0].values)
-            season = self.season or baseline_season(targets[0].freq, length)
+            length, others = len(targets[0].values), informants(members)
+            season = self.season or baseline_season(targets[0].freq, length, targets[0].calendar)
             origins = range(length - self.windows * self.horizon, length, self.horizon)
             cuts = [
                 group_windows(members, 0, origin, self.horizon, covariates)
@@ -56,27 +64,28 @@ class BacktestTask:
                 scorable = [
                     w for w in windows if np.isfinite(w.history).any() and np.isfinite(w.target).any()
                 ]
-                yield Case(
-                    series, season, [w._replace(scale=seasonal_scale(w.history, season)) for w in scorable]
-                )
+                scaled = [w._replace(scale=seasonal_scale(w.history, season)) for w in scorable]
+                yield BacktestCase(series, season, scaled, others)
 
     def run(self, models: Sequence[Model]) -> dict[str, list[Any]]:
         result: dict[str, list[Any]] = {"rows": [], "skipped": [], "notes": [], "forecasts": []}
+        roles = dict[tuple[str, str], None]()
         steps = np.zeros((len(models), len(STEP_SUMS), self.horizon))
         cases = self.cases(any(model.uses_covariates for model in models), result["notes"])
         for _, alike in groupby(cases, lambda case: case.season):
             for batch in window_batches(alike, lambda case: case.windows):
                 result["skipped"] += [case.series.item_id for case in batch if not case.windows]
-                done = forecast_cases(models, [case for case in batch if case.windows])
+                done = forecast_by_all(models, [case for case in batch if case.windows])
                 for one in done:
                     result["rows"] += score_case(one)
                     steps += step_sums(one)
+                    roles |= {(other.role, covariate_name(other)): None for other in one.case.informants}
                 if done and self.keep_forecasts:
                     result["forecasts"].append(pack(forecast_table(done, self.keep_forecasts == "csv")))
-        return result | {"steps": steps.tolist()}
+        return result | {"steps": steps.tolist(), "covariates": list(roles)}
 
 
-def forecast_cases(models: Sequence[Model], cases: Sequence[Case]) -> list[Forecasted]:
+def forecast_by_all(models: Sequence[Model], cases: Sequence[BacktestCase]) -> list[Forecasted]:
     """The cases share a season, and each has a window."""
     if not cases:
         return []
@@ -101,7 +110,6 @@ def score_case(done: Forecasted) -> Iterator[dict[str, Any]]:
             "season": case.season,
             "windows": len(case.windows),
             "points": int(np.isfinite(case.actual).sum()),
-            "covariates": case.covariate_count,
         } | {name: metrics[name] for name in (*METRICS, "pinball", "size")}
 
 
@@ -179,5 +187,5 @@ def best_to_worst(
         scored = (case for case in tasks[piece].cases(covariates, []) if case.windows)
         for row, case in zip(own.index[own.piece == piece], scored, strict=True):
             if row in wanted.index:
-                (found[row],) = forecast_cases(models, [case])
+                (found[row],) = forecast_by_all(models, [case])
     return [(found[row], ratio) for row, ratio in chosen.ratio.items()]

@@ -8,10 +8,11 @@ from corpus.series import Series
 from pipelines.evaluation.scoring import Window
 
 
-class Case(NamedTuple):
+class BacktestCase(NamedTuple):
     series: Series
     season: int
     windows: list[Window]
+    informants: list[Series]  # the members of its group that a model may use
 
     @property
     def actual(self) -> np.ndarray:
@@ -22,11 +23,7 @@ class Case(NamedTuple):
     def scales(self) -> np.ndarray:
         return np.array([window.scale for window in self.windows])
 
-    @property
-    def covariate_count(self) -> int:
-        return len(given.values) if (given := self.windows[0].covariates) else 0
-
 
 class Forecasted(NamedTuple):
-    case: Case
+    case: BacktestCase
     forecasts: np.ndarray  # [models, windows, 9, horizon]

@@ -1,7 +1,7 @@
 """What a backtest can write beside its scores: its forecasts, and the history before its windows."""
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO
 
@@ -11,21 +11,14 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from corpus.errors import UserError
+from corpus.readers.layouts.series_columns import GLUONTS_FEATURES
+from corpus.readers.time import frequency
 from corpus.series import Series
 from kairos import QUANTILES
 from pipelines.evaluation.backtest_cases import Forecasted
 from pipelines.evaluation.scoring import batches
 from pipelines.forecasting.files import future_stamps
 from pipelines.outputs import as_text
-
-HISTORY = pa.schema(
-    {
-        "item_id": pa.string(),
-        "start": pa.timestamp("us"),
-        "freq": pa.string(),
-        "target": pa.list_(pa.float64()),
-    }
-)
 
 
 def forecast_table(done: Sequence[Forecasted], csv: bool) -> pa.Table:
@@ -72,23 +65,59 @@ def save_forecasts(results: list[dict[str, Any]], names: Sequence[str], csv: boo
     (pyarrow.csv.write_csv if csv else pq.write_table)(table.set_column(1, "model", models), file)
 
 
-def save_history(series: Iterable[Series], points: int, file: BinaryIO) -> list[str]:
+def save_history(groups: Callable[[], Iterable[list[Series]]], points: int, file: BinaryIO) -> list[str]:
     """Parquet of the series without their last `points`: what a model may train on before the backtest.
 
-    Returns the ids of those that have nothing left.
+    A row per target, with its group's covariates in GluonTS's columns. The groups are read twice, since they
+    decide the columns. Returns the ids of the targets that have nothing left.
     """
-    too_short, written = list[str](), 0
-    with pq.ParquetWriter(file, HISTORY) as writer:
-        for batch in batches(series, 256):
-            too_short += [one.item_id for one in batch if len(one.values) <= points]
-            rows = [
-                (one.item_id, one.start and one.start.replace(tzinfo=None), one.freq, one.values[:-points])
-                for one in batch
-                if len(one.values) > points
-            ]
+    schema, too_short, written = history_schema(groups()), list[str](), 0
+    with pq.ParquetWriter(file, schema) as writer:
+        for batch in batches(groups(), 256):
+            rows = []
+            for members in batch:
+                end = len(members[0].values) - points
+                for target in (member for member in members if member.role == "target"):
+                    if end > 0:
+                        rows.append(history_row(target, members, end, "timestamp" in schema.names))
+                    else:
+                        too_short.append(target.item_id)
             if rows:
-                writer.write_table(pa.table(list(zip(*rows, strict=True)), schema=HISTORY))
+                writer.write_table(pa.Table.from_pylist(rows, schema))
             written += len(rows)
     if not written:
         raise UserError(f"no history to save: no series is longer than {points} points; lower --windows")
     return too_short
+
+
+def history_schema(groups: Iterable[list[Series]]) -> pa.Schema:
+    """Every stamp is listed where a start and a frequency cannot give them, as for opening hours."""
+    features, calendars, dated = set[str](), False, True
+    for members in groups:
+        features |= {feature_column(member) for member in members if member.role != "target"}
+        calendars, dated = (
+            calendars or bool(members[0].calendar),
+            dated and bool(members[0].start and members[0].freq),
+        )
+    stamp, values = pa.timestamp("us"), pa.list_(pa.float64())
+    time = {"timestamp": pa.list_(stamp)} if calendars and dated else {"start": stamp, "freq": pa.string()}
+    return pa.schema(
+        {"item_id": pa.string(), **time, "target": values} | dict.fromkeys(sorted(features), pa.list_(values))
+    )
+
+
+def history_row(target: Series, members: list[Series], end: int, list_stamps: bool) -> dict[str, Any]:
+    row: dict[str, Any] = {"item_id": target.item_id, "target": target.values[:end].astype(np.float64)}
+    if list_stamps:
+        row["timestamp"] = frequency.stamps(target, 0, end).tz_localize(None).as_unit("us").to_numpy()
+    else:
+        row |= {"start": target.start and target.start.replace(tzinfo=None), "freq": target.freq}
+    row |= {name: [] for name in GLUONTS_FEATURES}
+    for member in members:
+        if member.role != "target":
+            row[feature_column(member)].append(member.values[:end].astype(np.float64))
+    return row
+
+
+def feature_column(member: Series) -> str:
+    return "past_" * (member.role == "past") + "feat_dynamic_" + ("cat" if member.categorical else "real")

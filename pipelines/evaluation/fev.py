@@ -9,6 +9,7 @@ import pandas as pd
 
 from corpus.errors import UserError
 from corpus.readers.time import frequency
+from kairos.forecasting.groups import MOST_RELATED
 from kairos.forecasting.metrics import geometric_mean, seasonal_scale
 from kairos.forecasting.seasonal_naive import seasonal_naive
 from pipelines.evaluation.benchmark import BenchmarkTask, published_scores
@@ -38,6 +39,10 @@ class FevTask(BenchmarkTask):
         task = self.definition
         has = [task.known_dynamic_columns, task.past_dynamic_columns, task.targets[1:], True]
         return next(kind for kind, present in zip(TASK_KINDS, has, strict=True) if present)
+
+    @property
+    def has_covariates(self) -> bool:
+        return self.kind in TASK_KINDS[:2] or 1 < len(self.definition.targets) <= MOST_RELATED
 
     @cached_property
     def freq(self) -> str:
@@ -107,7 +112,7 @@ def result_table(model_name: str, results: Mapping[FevTask, Result], covariates:
         | {name: result.model[name] for name in (*FEV_METRICS, "coverage")}
         | {f"naive {name}": result.baseline[name] for name in FEV_METRICS}
         | {"skill": skill([result.normalised("SQL")]), "kind": task.kind}
-        | {"covariates_used": covariates and task.kind != TASK_KINDS[-1]}
+        | {"covariates_used": covariates and task.has_covariates}
         for task, result in results.items()
     )
 

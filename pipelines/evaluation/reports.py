@@ -14,6 +14,11 @@ from pipelines.outputs import some
 CELL_FORMATS = {"tasks": "{:.0f}", "coverage": "{:.1%}", "win rate": "{:.1%}", "bias": "{:+.1%}"}
 CELL_FORMATS |= dict.fromkeys(("SQL skill", "MASE skill", "SQL skill, known covariates"), "{:.1f}")
 STEP_ROWS = 8
+ROLE_LABELS = {
+    "known": "known covariates, given over each window",
+    "past": "past covariates, withheld over each window (see --known)",
+    "target": "related targets, withheld over each window",
+}
 
 
 class Report(NamedTuple):
@@ -106,6 +111,23 @@ def tslib_report(model: Model, name: str, results: dict[tslib.TslibTask, Result]
     return Report(table, [summary, layout(tslib.summary_table(table))])
 
 
+def covariate_lines(
+    models: Sequence[Model], names: Sequence[str], results: list[dict[str, Any]]
+) -> list[str]:
+    """What the backtest's models were given beside each series, and which of them could not use it."""
+    found = dict.fromkeys((role, name) for result in results for role, name in result["covariates"])
+    lines = [
+        f"{label}: {some(columns, 10)}"
+        for role, label in ROLE_LABELS.items()
+        if (columns := [name for its_role, name in found if its_role == role])
+    ]
+    return lines + [
+        f"covariates for {name}: {covariate_verdict(model)}"
+        for name, model in zip(names[:-1] or names, models, strict=False)
+        if lines and not model.uses_covariates
+    ]
+
+
 def backtest_report(
     models: Sequence[Model], names: Sequence[str], task: backtest.BacktestTask, results: list[dict[str, Any]]
 ) -> Report:
@@ -118,6 +140,7 @@ def backtest_report(
         f"{names[a]} has a lower CRPS than {names[b]} on {backtest.wins(rows, a, b):,} of {count:,} series"
         for a, b in pairs
     ]
+    lines += covariate_lines(models, names, results)
     if skipped:
         lines.append(f"not scored, for want of observed values before or in the windows: {some(skipped)}")
     notes = list(dict.fromkeys(note for result in results for note in result["notes"]))

@@ -12,11 +12,11 @@ import pandas as pd
 from corpus.errors import UserError
 from corpus.series import Series
 from kairos.covariates import Covariates
+from kairos.forecasting.groups import BATCH_COVARIATE_POINTS, Case, cases_at
 from kairos.forecasting.metrics import LEVELS, Errors, geometric_mean, ratio, seasonal_scale
 from kairos.forecasting.seasonal_naive import seasonal_naive
 
 BATCH_POINTS = 200_000  # target points forecast at a time, which bounds memory
-BATCH_COVARIATE_POINTS = 20_000_000  # the same for covariates, which are copied for each window
 
 # (histories, horizon) -> [n, 9, horizon]; it is also given `covariates=` where windows have them.
 Predict = Callable[..., np.ndarray]
@@ -62,18 +62,9 @@ def group_windows(
     members: Sequence[Series], first: int, origin: int, horizon: int, covariates: bool
 ) -> Iterator[Window]:
     """A window for each target, without a scale. Only known covariates keep their values from `origin` on."""
-    if covariates := covariates and len(members) > 1:
-        values = np.stack([member.values[first : origin + horizon] for member in members])
-        values[[member.role != "known" for member in members], origin - first :] = np.nan
-        categorical = np.array([member.categorical for member in members])
-    for row, member in enumerate(members):
-        if member.role == "target":
-            others = (
-                Covariates(np.delete(values, row, 0), np.delete(categorical, row)) if covariates else None
-            )
-            yield Window(
-                member.values[first:origin], member.values[origin : origin + horizon], np.nan, others
-            )
+    alone = (Case(member, None) for member in members if member.role == "target")
+    for target, others in cases_at(members, first, origin, horizon) if covariates else alone:
+        yield Window(target.values[first:origin], target.values[origin : origin + horizon], np.nan, others)
 
 
 def window_batches(items: Iterable[Item], windows_of: Callable[[Item], list[Window]]) -> Iterator[list[Item]]:

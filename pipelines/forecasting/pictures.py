@@ -10,15 +10,18 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps, dates
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.legend import Legend
 from matplotlib.patches import Patch
 
 from corpus.readers.time import frequency
 from corpus.series import Series
 from pipelines.evaluation.backtest_cases import Forecasted
+from pipelines.forecasting.effects import Effects
 
 Target = str | os.PathLike[str] | BinaryIO
 INK, BLUE, GREY = "#222222", "#1f63b0", "#888888"
+MOST_BARS = 15
 OTHERS = ("#d1590f", "#2a9d58", "#9350b8", "#c2a000", "#d0447c", "#1aa6b7")
 
 
@@ -26,11 +29,7 @@ def draw_forecasts(target: Target, forecasts: Sequence[tuple[Series, np.ndarray]
     """A PNG with a fan chart per (history, quantiles [9, horizon])."""
     figure = panels(len(forecasts))
     for axes, (series, quantiles) in zip(figure.axes, forecasts, strict=True):
-        horizon = quantiles.shape[1]
-        shown = min(len(series.values), max(4 * horizon, 60))
-        stamps = time_axis(axes, series, shown, horizon)
-        draw_values(axes, stamps[:shown], series.values[-shown:], "history")
-        draw_fan(axes, stamps[shown:], quantiles, "median")
+        draw_history_and_fan(axes, series, quantiles, "median", 4)
         style(axes, series.item_id)
     add_legend(figure)
     save(figure, target)
@@ -42,7 +41,7 @@ def draw_backtest(target: Target, drawn: Sequence[tuple[Forecasted, float]], nam
     Each series comes with the first model's CRPS over the baseline's, which is the last model.
     """
     figure = panels(len(drawn))
-    for axes, (((series, _, windows), forecasts), ratio) in zip(figure.axes, drawn, strict=True):
+    for axes, (((series, _, windows, _), forecasts), ratio) in zip(figure.axes, drawn, strict=True):
         horizon = forecasts.shape[-1]
         first = max(len(windows[0].history) - max(3 * horizon, 48), 0)
         stamps = time_axis(axes, series, len(series.values) - first, 0)
@@ -69,14 +68,30 @@ def panels(count: int) -> Figure:
     return figure
 
 
-def add_legend(figure: Figure) -> None:
-    """Each of the first panel's labels once. Some are users' text, so none is read as a formula."""
+def add_legend(figure: Figure | SubFigure) -> None:
+    """Each of the first panel's labels once."""
     handles = {
         label: handle for handle, label in zip(*figure.axes[0].get_legend_handles_labels(), strict=True)
     }
-    legend = figure.legend(handles.values(), handles, loc="outside lower center", ncols=5, frameon=False)
+    plain(figure.legend(handles.values(), handles, loc="outside lower center", ncols=5, frameon=False))
+
+
+def plain(legend: Legend) -> None:
+    """Labels may be users' text, so none is read as a formula."""
     for text in legend.get_texts():
         text.set_parse_math(False)
+
+
+def draw_history_and_fan(
+    axes: Axes, series: Series, quantiles: np.ndarray, label: str, horizons: int
+) -> np.ndarray:
+    """Shows that many `horizons` of history. Returns the positions of the forecast's steps."""
+    horizon = quantiles.shape[1]
+    shown = min(len(series.values), horizons * max(horizon, 15))
+    stamps = time_axis(axes, series, shown, horizon)
+    draw_values(axes, stamps[:shown], series.values[-shown:], "history")
+    draw_fan(axes, stamps[shown:], quantiles, label)
+    return stamps[shown:]
 
 
 def draw_values(axes: Axes, stamps: np.ndarray, values: np.ndarray, label: str) -> None:
@@ -114,15 +129,65 @@ def time_axis(axes: Axes, series: Series, shown: int, horizon: int) -> np.ndarra
     return dates.date2num(stamps.tz_convert(None) if stamps.tz else stamps)
 
 
-def draw_patch_sizes(
+def draw_explanation(
     target: Target,
+    series: Series,
+    segments: Sequence[tuple[int, int, int]],
+    entropies: np.ndarray,
+    sizes: Sequence[int],
+    effects: Effects | None,
+) -> None:
+    figure = Figure(figsize=(12, 11 if effects else 5), layout="constrained")
+    parts = figure.subfigures(2 if effects else 1, squeeze=False, height_ratios=(6, 5) if effects else None)[
+        :, 0
+    ]
+    if effects:
+        draw_effects(parts[0], series, effects)
+    draw_patch_sizes(parts[-1], series, segments, entropies, sizes)
+    save(figure, target)
+
+
+def draw_effects(figure: SubFigure, series: Series, effects: Effects) -> None:
+    """The forecast with covariates and without, the largest shifts by step, and each one's mean size."""
+    axes = figure.subplot_mosaic(
+        [["fan", "sizes"], ["shifts", "sizes"]], width_ratios=(3, 1), height_ratios=(3, 2)
+    )
+    fan, shifts, bars = axes["fan"], axes["shifts"], axes["sizes"]
+    future = draw_history_and_fan(fan, series, effects.forecast, "with covariates", 2)
+    marker, names = "o" if len(future) < 4 else "", [shortened(name, 32) for name in effects.names]
+    fan.plot(future, effects.without, color=GREY, linestyle="--", marker=marker, label="without")
+    style(fan, series.item_id)
+    add_legend(figure)
+
+    shifts.sharex(fan)
+    shifts.axhline(0, color=GREY, linewidth=0.6)
+    for shift, colour in zip(effects.beside_others, OTHERS, strict=False):
+        shifts.plot(future, shift, color=colour, linewidth=1.3, marker=marker)
+    plain(
+        shifts.legend(
+            shifts.lines[1:], names[: len(OTHERS)], loc="upper left", frameon=False, fontsize="small"
+        )
+    )
+    style(shifts, "Shift of the median by each, beside the others")
+
+    sizes = effects.sizes.iloc[:MOST_BARS]
+    rows = np.arange(len(sizes))
+    for name, offset, colour in zip(sizes, (-0.2, 0.2), (INK, "#bbbbbb"), strict=True):
+        bars.barh(rows + offset, sizes[name], 0.4, color=colour, label=name)
+    bars.set_yticks(rows, names[:MOST_BARS], parse_math=False)
+    bars.set(xlim=0, ylim=(max(len(sizes), 6) + 0.5, -0.6))
+    bars.legend(loc="lower right", frameon=False, fontsize="small")
+    style(bars, "Mean absolute shift")
+
+
+def draw_patch_sizes(
+    figure: SubFigure,
     series: Series,
     segments: Sequence[tuple[int, int, int]],
     entropies: np.ndarray,
     sizes: Sequence[int],
 ) -> None:
     """The series, shaded by each (start, stop, patch size), above each segment's spectral entropy."""
-    figure = Figure(figsize=(12, 5), layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=(3, 1))
     colours = dict(zip(sizes, colormaps["turbo"](np.linspace(0.78, 0.18, len(sizes))), strict=True))
     for (start, stop, size), entropy in zip(segments, entropies, strict=True):
@@ -138,7 +203,6 @@ def draw_patch_sizes(
     style(below, "")
     keys = [Patch(color=colour, label=f"patches of {size}") for size, colour in colours.items()]
     figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
-    save(figure, target)
 
 
 def shortened(text: str, width: int) -> str:

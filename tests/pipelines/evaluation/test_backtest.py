@@ -4,7 +4,9 @@ import pytest
 
 from corpus.errors import UserError
 from corpus.readers import read_series
+from corpus.readers.time import frequency
 from kairos import Forecaster
+from kairos.forecasting.groups import groups_of
 from pipelines.cli import main
 from pipelines.evaluation.scoring import aggregate, score_last_points
 from pipelines.forecasting import pictures
@@ -180,3 +182,72 @@ def test_no_output_replaces_the_input_another_output_or_an_existing_file(sales, 
         assert backtest("seasonal-naive", tmp_path, *options) == 1
         assert message in capsys.readouterr().err
     assert (tmp_path / "old.csv").read_text() == "mine"
+
+
+@pytest.fixture
+def shops(tmp_path):
+    rng, days = np.random.default_rng(0), pd.date_range(end="2024-12-28", periods=40)
+    frame = pd.DataFrame({"shop": np.repeat(["a", "b"], 40), "date": [*days, *days]})
+    frame[["sales", "returns", "price", "visits"]] = rng.integers(1, 99, (80, 4)).astype(float)
+    frame["event"] = rng.choice(["fair", "match"], 80)
+    frame.to_csv(tmp_path / "sales.csv", index=False)
+    return frame
+
+
+ROLES = ["--target", "sales", "returns", "--known", "price", "event", "--holidays", "US", "--windows", 2]
+
+
+def test_known_covariates_are_given_over_each_window_and_all_else_is_withheld(
+    shops, tmp_path, make_model, given, capsys
+):
+    model, first = make_model(covariates=True), shops[:40]
+    assert backtest(model, tmp_path, *ROLES) == 0
+    for (history, covariates), origin in zip(given, (28, 34), strict=False):
+        np.testing.assert_array_equal(history, first.sales[:origin])
+        rows = [np.nan_to_num(row, nan=-1).tolist() for row in covariates.values[~covariates.categorical]]
+        withheld = [[*first[name][:origin], *[-1] * 6] for name in ("returns", "visits")]
+        holidays = first.date.isin(pd.to_datetime(["2024-11-28", "2024-12-25"]))
+        assert sorted(rows) == sorted([*withheld, [*first.price[: origin + 6]], [*holidays[: origin + 6]]])
+        (event,) = covariates.values[covariates.categorical]
+        np.testing.assert_array_equal(event == event[0], first.event[: origin + 6] == first.event[0])
+    printed = capsys.readouterr().out
+    assert "given over each window: 'price', 'event', 'holidays'" in printed
+    assert "(see --known): 'visits'" in printed
+
+    before = [(history, covariates.values) for history, covariates in given]
+    given.clear()
+    shops.loc[shops.date > "2024-12-22", ["sales", "returns", "visits"]] += 100
+    shops.to_csv(tmp_path / "sales.csv", index=False)
+    assert backtest(model, tmp_path, *ROLES) == 0
+    assert len(given) == 8
+    np.testing.assert_equal([(history, covariates.values) for history, covariates in given], before)
+
+
+def test_a_compared_model_that_cannot_use_covariates_is_scored_without_and_named(
+    shops, tmp_path, make_model, given, capsys
+):
+    assert backtest(make_model("new", covariates=True), tmp_path, *ROLES, "--compare", make_model("old")) == 0
+    assert [covariates is None for _, covariates in given] == [False] * 8 + [True] * 8
+    verdicts = [line for line in capsys.readouterr().out.splitlines() if "NOT USED" in line]
+    assert verdicts == ["covariates for old: NOT USED, the model cannot take them"]
+
+
+def test_the_saved_history_keeps_covariates_and_their_roles(shops, tmp_path):
+    assert backtest("seasonal-naive", tmp_path, *ROLES, "--save-history", tmp_path / "history.parquet") == 0
+    groups = list(groups_of(read_series(tmp_path / "history.parquet", covariates=True)))
+    assert [members[0].item_id for members in groups] == ["a/sales", "a/returns", "b/sales", "b/returns"]
+    assert {len(member.values) for members in groups for member in members} == {28}
+    found = {(one.role, one.categorical, one.values.sum()) for one in groups[0]}
+    sums = shops[:28].sum(numeric_only=True)
+    assert {("target", False, sums.sales), ("known", False, sums.price), ("past", False, sums.visits)} < found
+    assert sorted(role for role, categorical, _ in found if categorical) == ["known"]
+
+
+def test_the_saved_history_keeps_the_stamps_of_a_six_day_week(tmp_path):
+    days = pd.bdate_range("2024-01-01", periods=90, freq="C", weekmask="Mon Tue Wed Thu Fri Sat", name="day")
+    pd.Series(np.arange(90.0) % 6, days, name="sales").to_csv(tmp_path / "sales.csv")
+    options = ["--save-history", tmp_path / "history.parquet", "--out", tmp_path / "s.csv"]
+    assert backtest("seasonal-naive", tmp_path, *options) == 0
+    assert pd.read_csv(tmp_path / "s.csv").MAE.item() == 0
+    (history,) = read_series(tmp_path / "history.parquet")
+    assert frequency.stamps(history, 0, len(history.values)).tolist() == days[:-18].tolist()
