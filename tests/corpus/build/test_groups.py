@@ -15,6 +15,7 @@ from corpus import Corpus, UserError
 from corpus.audit import Audit, findings, report_html, summary
 from corpus.build.groups import cut_between_groups
 from corpus.store.verify import verify
+from pipelines import synthetic
 from pipelines.building import build
 from tests.corpus.handmade import build_of, member, walk
 
@@ -152,3 +153,43 @@ def test_the_fingerprint_covers_the_count_of_covariates(out):
     manifest.write_text(manifest.read_text().replace('"covariates":2', '"covariates":0'))
     with pytest.raises(UserError, match="edited"):
         Corpus.open(out)
+
+
+def test_exported_groups_build_into_the_same_groups(out, tmp_path):
+    synthetic.export(str(tmp_path / "export"), synth.SynthSettings(series=3, groups=30, length=200))
+    corpus = build(out, {"datasets": [tmp_path / "export"]})
+
+    def contents(members):
+        return sorted(
+            (role, bool(flag), np.nan_to_num(values, nan=-7).tolist()) for role, flag, values in members
+        )
+
+    firsts = corpus.sql("SELECT series_id FROM series WHERE series_id = group_id")[0].to_pylist()
+    found = [contents((one.role, one.categorical, one.values) for one in corpus.group(n)) for n in firsts]
+    drawn = [
+        contents(zip(g.roles, g.categorical, g.values, strict=True)) for g in synth.generate_groups(30, 200)
+    ]
+    assert sorted(found) == sorted(drawn)
+    assert list(column(corpus, "group_id").values()).count(None) == 3
+
+
+def test_a_long_tables_roles_reach_the_catalog_and_a_benchmarks_covariate_is_kept_out(out, tmp_path):
+    def table(name, ids, seed):
+        frames = [
+            pd.DataFrame({"id": one, "time": pd.date_range("2024", periods=300), "y": walk(seed + n)})
+            for n, one in enumerate(ids)
+        ]
+        more = {"wind": np.tile(walk(50), len(ids)), "heat": np.tile(walk(seed + 60), len(ids))}
+        more["event"] = np.resize(["none", "none", "fair"], 300 * len(ids))
+        pd.concat(frames).assign(**more).to_csv(tmp_path / name, index=False)
+        return tmp_path / name
+
+    source = {"source": table("shops.csv", "ab", 0), "options": {"known_columns": ["event"]}}
+    corpus = build(out, {"datasets": [source], "exclude": [table("bench.csv", "c", 10)]})
+    query = "SELECT role, categorical, status, count(DISTINCT group_id) FROM series GROUP BY ALL ORDER BY ALL"
+    assert corpus.connection.sql(query).fetchall() == [
+        ("known", True, "covariate", 2),
+        ("past", False, "covariate", 2),
+        ("past", False, "leak", 2),
+        ("target", False, "kept", 2),
+    ]
