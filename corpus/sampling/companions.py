@@ -30,7 +30,7 @@ class Companions:
 def choose_companions(sampler: Sampler, visits: Visits, slots: int, related_chance: float) -> Companions:
     """Up to `slots` companions for each window, as a function of its visit's keys alone.
 
-    A window with companions is several times as dear to train on, and nearly every real table is a group.
+    A window with companions is several times as dear to train on, and teaches less without a known one.
     So a real group without a known member gives them only with `related_chance`; others always do.
     The windows that a visit takes from one series share their companions, so each is read once.
     """
@@ -75,7 +75,7 @@ def _subset(
     """At most `slots` of these rows, for the target at offset `start`.
 
     Covariates come first: all, or a random subset. Related targets fill the other slots. They are a run
-    of the target's neighbours, so that one request serves even a table of thousands of columns.
+    of the target's neighbours, so that one request serves even a group of thousands.
     """
     covariates, related = rows[members.covariate[rows]], rows[~members.covariate[rows]]
     if len(covariates) >= slots:

@@ -20,9 +20,6 @@ from synth.augment import AugmentSettings, distort, resampling
 SHAPES = 3  # the purpose tag of these random numbers; corpus.sampling has 1, 2 and 4
 VISITS_AT_ONCE = 128  # read concurrently, and held as float64
 VALIDATION_BATCH = 64
-# These change the history by amounts that they measure on the whole window, its future included, and they
-# would change a target without its causes. A window with covariates gets none of them.
-ONLY_ALONE = ("mixup", "amplitude_modulation", "censoring", "spikes")
 
 
 @dataclass(frozen=True)
@@ -139,14 +136,19 @@ class Stream:
                 step.strata[visits.slot[visit]] = visits.stratum[visit]
 
     def _distort(self, windows: np.ndarray, keys: np.ndarray, grouped: np.ndarray, boundary: int) -> None:
-        """Augment [visits, windows, time] in place. Companions are left as they are."""
+        """Augment [visits, windows, time] in place.
+
+        A target with companions gets only gaps. A flipped one would have its floor above it, which no
+        multiplicative effect explains. The other changes would move it without its causes, and by amounts
+        that they measure on the whole window, its future included.
+        """
         rows = np.arange(keys.size).reshape(keys.shape)
         in_groups = windows[grouped]  # a copy
         # A mixup partner comes from the same visit, which every split over workers keeps together.
         partners = np.roll(rows, 1, 1).ravel()
         distort(windows.reshape(keys.size, -1), keys.ravel(), partners, boundary, self.augment)
-        causal = self.augment.model_copy(update=dict.fromkeys(ONLY_ALONE, 0))
-        distort(in_groups, keys[grouped], np.arange(len(in_groups)), boundary, causal)
+        only_gaps = AugmentSettings.none().model_copy(update={"missing_spans": self.augment.missing_spans})
+        distort(in_groups, keys[grouped], np.arange(len(in_groups)), boundary, only_gaps)
         windows[grouped] = in_groups
 
     def from_step(self, step: int, slots: range) -> Iterator[Windows]:

@@ -91,9 +91,9 @@ def test_under_every_augmentation_members_stay_aligned_and_categories_valid(tmp_
         assert step.grouped.tolist() == list(range(6))
         assert step.categorical.tolist() == [[False, False, True, False]] * 6
         for target, (known, past, code, unused) in zip(step.values, step.covariates, strict=True):
-            for other in (known, past):
+            for other in (known, -past):
                 both = ~np.isnan(target + other)
-                assert abs(np.corrcoef(target[both], other[both])[0, 1]) > 0.99999
+                assert np.corrcoef(target[both], other[both])[0, 1] > 0.99999
             assert np.isnan(past[step.context :]).all()
             assert np.isnan(unused).all()
             assert np.array_equal(np.isnan(known[step.context :]), np.isnan(target[step.context :]))
