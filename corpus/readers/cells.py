@@ -99,7 +99,7 @@ def encode(column: pa.Array | np.ndarray) -> tuple[np.ndarray, int]:
         if not pa.types.is_dictionary(column.type):
             column = column.dictionary_encode()
         column = (column.indices.fill_null(-1) if column.null_count else column.indices).to_numpy()
-    highest = np.maximum.accumulate(column)
+    highest = column if (column[1:] >= column[:-1]).all() else np.maximum.accumulate(column)
     if column[0] == 0 and column.min() == 0 and (highest[1:] - highest[:-1]).max(initial=0) <= 1:
         return column, int(highest[-1]) + 1  # most dictionaries are in that order already
     codes, distinct = pd.factorize(column)

@@ -28,6 +28,9 @@ PATTERNS = {
     rf"|\{mark}\d+|inf|infinity)(e[-+]?\d+)?$"
     for mark, group in (".,", ",.")
 }
+NUMBER_LIKE = re.compile(
+    r"(?:[^\w]|\d|[eE]|(?i:infinity|inf)|USD|EUR|GBP|CHF|JPY)+"
+)  # all else is dismissed at once
 SUFFIXED = r"^(-?\d[\d.,]*)( ?[^\d\s.,:+\-][^\d\s]{0,7})$"  # 500 MiB, 1.2K, 103 b
 FLAG = r"( [bcdefnprsuz]{1,3}| ?[*†]{1,3})"  # statistics offices' marks: break, estimate, provisional, ...
 MAGNITUDES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "bn": 1e9}
@@ -38,6 +41,8 @@ UNIT_PREFIXES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 def is_number(cell: str) -> bool:
     if cell.removeprefix("-").replace(".", "", 1).isdecimal():
         return True
+    if not NUMBER_LIKE.fullmatch(cell) or re.match(r"\d+-\d+-", cell):
+        return False
     for pattern, replacement in DRESS:
         cell = re.sub(pattern, replacement, cell)
     return any(re.match(pattern, cell) for pattern in PATTERNS.values())
@@ -57,7 +62,7 @@ def holds_numbers(column: pa.Array, options: ReadOptions) -> bool:
 
 def holds_quantities(column: pa.Array, options: ReadOptions) -> bool:
     """Whether a text column holds varying numbers whose units or flags are understood."""
-    cells = sample(column, options, 200).unique()
+    cells = _without_flagged_gaps(sample(column, options, 200)).drop_null().unique()
     if len(cells) < 3 or not all(is_number(cell) or re.match(SUFFIXED, cell) for cell in cells.to_pylist()):
         return False
     return _without_suffixes(cells)[1] is not None
@@ -88,6 +93,9 @@ def parse_numbers(
             parsed[name] = floats(column, options)
             continue
         cells = plain(column)
+        if not options.missing_values and (whole := cast(cells, pa.int64())) is not None:
+            parsed[name] = floats(whole, options)
+            continue
         if options.missing_values or (numbers := cast(cells, pa.float64())) is None:
             cells = blanked(column, options)
             numbers = cast(cells, pa.float64())
@@ -144,9 +152,13 @@ def _with_mark(cells: pa.Array, mark: str) -> pa.Array:
     return pc.replace_substring(cells, ",", ".").cast(pa.float64())
 
 
+def _without_flagged_gaps(cells: pa.Array) -> pa.Array:
+    return pc.if_else(pc.match_substring_regex(cells, f"^:{FLAG}$"), None, cells)
+
+
 def _undressed(name: str, cells: pa.Array, notes: list[str]) -> tuple[pa.Array, np.ndarray]:
     """The cells' digits and marks, and what to multiply each by."""
-    cells = pc.if_else(pc.match_substring_regex(cells, f"^:{FLAG}$"), None, cells)  # a flagged gap
+    cells = _without_flagged_gaps(cells)
     below = pc.match_substring_regex(cells, "^[<≤]").fill_null(False).to_numpy(zero_copy_only=False)
     if _has(cells, "^[<>≤≥]"):
         notes.append(f"{name}: a cell such as <1 was read as half its limit, and one such as >9 as its limit")

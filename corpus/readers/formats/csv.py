@@ -1,14 +1,6 @@
-"""CSV and its relatives, as blocks.
+"""CSV and its relatives, as blocks."""
 
-A column is parsed as numbers or stamps only where that cannot lose anything. What other cells mean is
-decided later, on whole columns.
-"""
-
-import codecs
-import csv
 import io
-import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import zip_longest
@@ -19,106 +11,27 @@ import pyarrow as pa
 import pyarrow.csv
 
 from corpus.errors import UserError
-from corpus.readers.cells import blanked, cast
+from corpus.readers.cells import blanked, cast, is_text
 from corpus.readers.formats.blocks import Block, byte_ranges, too_long
-from corpus.readers.formats.csv_head import distinct_names, find_header, separator
-from corpus.readers.layouts.names import DATE_NAME, ID_NAME, IDENTIFIER_NAME
+from corpus.readers.formats.csv_head import LONGEST_ROW, read_head, rows_of
 from corpus.readers.numbers import is_number
 from corpus.readers.options import ReadOptions
 from corpus.readers.source_file import File
-from corpus.readers.time.parsing import is_clock, is_stamp
+from corpus.readers.time.parsing import is_stamp
 
-LONGEST_ROW = 32 << 20  # bytes
-MOST_COLUMNS = 1_000_000
-HEAD_LINES, FEWEST_HEAD_LINES = 200, 6
+FEWEST_HEAD_LINES = 6
 BLOCK_BYTES = 8 << 20
 BLOCK_ROWS = 500  # at least, up to eight times the bytes: each column costs some microseconds in each block
-KEY_COLUMNS = 10  # in so many leading columns whole numbers stay text, since 01 and 1 may be two ids
 COMMON_GAPS = ["", "NA", "NaN", "null"]  # any other word sends its block the slower way
-LABELS = pa.dictionary(pa.int32(), pa.string())
-PLAIN_NUMBERS = re.compile(r"(?:(?:-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?|NA|NaN|null|)\n)*+")
-ISO_STAMPS = r"(?:\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?%s)%s\n)++"
 
 
 class Delimited:
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.file, self.options = file, options
         with file.text(options.encoding) as stream:
-            head = next(self.chunks(stream, 1 << 16, FEWEST_HEAD_LINES), b"")
-        if b"\0" in head:
-            raise UserError("this is not a text table; if it is UTF-16, pass --encoding utf-16")
-        raw = head.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)[:HEAD_LINES]
-        lines = [line.decode() for line in raw]
-        self.sep = options.sep or separator(lines)
-        if max((line.count(self.sep) for line in lines), default=0) >= MOST_COLUMNS:
-            raise UserError(f"a row has more than the limit of {MOST_COLUMNS:,} cells")
-        reader = self.reader(lines)
-        rows, ends = [], []
-        for row in reader:
-            if any(cells := list(map(str.strip, row))) and not re.match(r"sep=.?$", self.sep.join(row[:3])):
-                rows.append(cells)
-                ends.append(reader.line_num)
-        if not rows:
-            raise UserError("the file is empty")
-        self.commented = rows[0][0].startswith("#")
-        header, first = find_header(rows, options)
-        self.commented &= first > 1
-        self.width = max(Counter(map(len, rows[first:] or rows)).most_common(1)[0][0], len(header))
-        self.header = header + [""] * (self.width - len(header))
-        # As written, to find it again where exports were pasted together. A row of numbers could be data.
-        written = [
-            raw[end - 1].rstrip()
-            for end, row in zip(ends[:first], rows, strict=False)
-            if row == header[-len(row) :]
-        ]
-        self.header_line = b"" if all(map(is_number, filter(None, header))) else b"".join(written[:1])
-        # Semicolons come with decimal commas, so 1.234 is in doubt there.
-        self.semicolons = self.sep == ";" and self.width > 1
-        # In a single column an empty line is an empty cell, unless every second line is empty.
-        self.blank_cells = self.width == 1 and 2 * len(rows) > len(lines) + 1
-        self.first = len(head) - len(head.removeprefix(codecs.BOM_UTF8))
-        self.first += sum(map(len, raw[: ends[first - 1]])) if first else 0
-        names = distinct_names(self.header)
-        self.schema = pa.schema(zip(names, self.types(names, rows[first:]), strict=True))
-
-    def types(self, names: list[str], rows: list[list[str]]) -> Iterator[pa.DataType]:
-        options = self.options
-        keys = {
-            name.lower() for name in (*(options.id_columns or ()), *(options.time_column or "").split("+"))
-        }
-        rows = [row for row in rows if len(row) == self.width and not row[0].startswith("#")]
-        columns = ["\n".join(cells) + "\n" for cells in zip_longest(*rows, [""] * self.width)]
-        in_doubt = self.semicolons or any("," in text and re.search(r"\d,\d", text) for text in columns)
-        for index, (name, text) in enumerate(zip(names, columns, strict=True)):
-            text, is_key = (
-                text.removesuffix("\n"),
-                bool(keys) and (name.lower() in keys or f"#{index}" in keys),
-            )
-            if PLAIN_NUMBERS.fullmatch(text):
-                whole = "." not in text and (index < KEY_COLUMNS or DATE_NAME.fullmatch(name))
-                doubtful = in_doubt and not re.search(r"\.(\d{1,2}|\d{4,})\n", text)
-                is_key = (
-                    is_key or ID_NAME.fullmatch(name) is not None or IDENTIFIER_NAME.search(name) is not None
-                )
-                yield pa.string() if whole or doubtful or is_key or options.decimal == "," else pa.float64()
-            elif options.date_format or ID_NAME.fullmatch(name) or name in (options.id_columns or ()):
-                yield LABELS
-            elif re.fullmatch(ISO_STAMPS % ("", "?"), text):
-                yield pa.timestamp("us")
-            elif re.fullmatch(ISO_STAMPS % ("Z", ""), text):
-                yield pa.timestamp("us", "UTC")
-            else:
-                yield (
-                    pa.string()
-                    if any(
-                        is_number(cell) or is_stamp(cell) or is_clock(cell) for cell in text.split("\n")[:5]
-                    )
-                    else LABELS
-                )
-
-    def reader(self, lines: list[str] | io.StringIO) -> Any:
-        csv.field_size_limit(LONGEST_ROW)
-        return csv.reader(lines, delimiter=self.sep, skipinitialspace=True)
+            self.head = read_head(next(self.chunks(stream, 1 << 16, FEWEST_HEAD_LINES), b""), options)
+        self.sep, self.schema, self.width = self.head.sep, self.head.schema, len(self.head.schema)
+        self.semicolons = self.head.semicolons
 
     def chunks(self, stream: IO[bytes], size: int, rows: int) -> Iterator[bytes]:
         """Runs of whole rows: about `size` bytes, or more until they hold `rows`."""
@@ -146,7 +59,7 @@ class Delimited:
             yield data
 
     def blocks(self, points: int) -> list[Block]:
-        blocks, start = [], self.first
+        blocks, start = [], self.head.size
         with self.file.text(self.options.encoding) as stream:
             stream.read(start)
             size = min(2 * points, BLOCK_BYTES)
@@ -163,26 +76,31 @@ class Delimited:
 
     def parse(self, data: bytes, columns: Sequence[str]) -> pa.Table:
         """By the quickest way that takes the block: typed, as text, or row by row."""
-        names, table = self.schema.names, None
         spaced = self.sep == " " or (b'"' in data and f'{self.sep} "'.encode() in data)
-        interrupted = (self.commented and b"#" in data) or (self.header_line and self.header_line in data)
-        if not spaced and not interrupted:
-            narrow, kept = self.narrowed(data, columns)
+        if spaced or (self.head.commented and b"#" in data):
+            return self.parse_by_row(data, columns)
+        narrow, names = self.narrowed(data, columns)
+        # A repeated header fails to parse as numbers or stamps. Among text it has to be looked for.
+        typed = not all(is_text(self.schema.field(name).type) for name in columns)
+        if typed:
             with suppress(pa.ArrowInvalid):
-                return self.parse_evenly(narrow, kept, columns, self.schema)
+                return self.parse_evenly(narrow, names, columns, self.schema)
+        if not (self.head.line and self.head.line in data):
             with suppress(pa.ArrowInvalid):
-                table = self.parse_evenly(narrow, kept, columns, dict.fromkeys(names, pa.string()))
-        if table is None:
-            cells = dict(
-                zip(
-                    names, zip_longest(*self.uneven_rows(data), [""] * self.width, fillvalue=""), strict=False
+                table = self.parse_evenly(
+                    narrow, names, columns, dict.fromkeys(names, pa.string()) if typed else self.schema
                 )
-            )
-            table = pa.table({name: pa.array(cells[name][:-1], pa.string()) for name in columns})
-        return pa.table({name: self.typed(name, table[name].combine_chunks()) for name in columns})
+                return pa.table({name: self.typed(name, table[name].combine_chunks()) for name in columns})
+        return self.parse_by_row(data, columns)
+
+    def parse_by_row(self, data: bytes, columns: Sequence[str]) -> pa.Table:
+        padded = zip_longest([""] * self.width, *self.uneven_rows(data), fillvalue="")
+        cells = dict(zip(self.schema.names, padded, strict=True))
+        return pa.table({name: self.typed(name, pa.array(cells[name][1:], pa.string())) for name in columns})
 
     def typed(self, name: str, cells: pa.Array) -> pa.Array:
-        if (kind := self.schema.field(name).type) in (pa.string(), LABELS):
+        """In the column's type if they allow it; else they stay text."""
+        if is_text(kind := self.schema.field(name).type):
             return cells.cast(kind)
         return cast(cells, kind) or cast(blanked(cells, self.options), kind) or cells
 
@@ -191,7 +109,7 @@ class Delimited:
             pa.py_buffer(data),
             pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
             pa.csv.ParseOptions(
-                delimiter=self.sep, newlines_in_values=True, ignore_empty_lines=not self.blank_cells
+                delimiter=self.sep, newlines_in_values=True, ignore_empty_lines=not self.head.blank_cells
             ),
             pa.csv.ConvertOptions(column_types=types, include_columns=columns, null_values=COMMON_GAPS),
         )
@@ -223,9 +141,9 @@ class Delimited:
 
     def uneven_rows(self, data: bytes) -> Iterator[list[str]]:
         """The rows, without comments and repeated headers. Short ones are left short."""
-        header = [cell for cell in self.header if cell]
+        header = [cell for cell in self.head.cells if cell]
         text = io.StringIO(data.decode().replace("\ufeff", ""), newline=None)
-        rows = [row or [""] for row in self.reader(text) if row or self.blank_cells]
+        rows = [row or [""] for row in rows_of(text, self.sep) if row or self.head.blank_cells]
         last = rows[-1] if rows else []
         if (
             data[-1:] not in b"\r\n"
@@ -235,9 +153,9 @@ class Delimited:
         ):
             raise UserError(f"truncated: the file ends inside the row {self.sep.join(last)[:60]!r}")
         for row in rows:
-            if row[0].startswith("#") and (self.commented or len(row) != self.width):
+            if row[0].startswith("#") and (self.head.commented or len(row) != self.width):
                 continue
-            if self.header_line and [cell.strip() for cell in row if cell.strip()] == header:
+            if self.head.line and [cell.strip() for cell in row if cell.strip()] == header:
                 continue
             if len(row) > self.width and any(cell.strip() for cell in row[self.width :]):
                 if any(is_number(cell.strip()) or is_stamp(cell.strip()) for cell in row):

@@ -1,17 +1,76 @@
 """The first lines of a text table: its separator, its header, and where its data begins."""
 
+import codecs
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
+import pyarrow as pa
+
+from corpus.errors import UserError
 from corpus.readers.cells import missing_words
+from corpus.readers.formats.csv_types import column_types
 from corpus.readers.layouts.names import COUNT_NAME, DATE_NAME, ID_NAME
 from corpus.readers.numbers import is_number
 from corpus.readers.options import ReadOptions
 from corpus.readers.time.parsing import is_stamp
 
+LONGEST_ROW = 32 << 20  # bytes
+MOST_COLUMNS = 1_000_000
+HEAD_LINES = 200
 JUDGED = 30  # leading columns by which a row is told from a header
+
+
+class Head(NamedTuple):
+    sep: str
+    cells: list[str]  # of the header
+    line: bytes  # the header as written, to find it again where exports were pasted together
+    size: int  # bytes before the first row of data
+    schema: pa.Schema
+    semicolons: bool  # they come with decimal commas, so 1.234 is in doubt
+    commented: bool  # then rows that begin with # are comments, however wide
+    blank_cells: bool  # an empty line is an empty cell
+
+
+def rows_of(lines: Iterable[str], sep: str) -> Any:
+    csv.field_size_limit(LONGEST_ROW)
+    return csv.reader(lines, delimiter=sep, skipinitialspace=True)
+
+
+def read_head(data: bytes, options: ReadOptions) -> Head:
+    """From the first whole lines of a file."""
+    if b"\0" in data:
+        raise UserError("this is not a text table; if it is UTF-16, pass --encoding utf-16")
+    text = data.removeprefix(codecs.BOM_UTF8)
+    raw = text.splitlines(keepends=True)[:HEAD_LINES]
+    lines = [line.decode() for line in raw]
+    sep = options.sep or _separator(lines)
+    if any(line.count(sep) >= MOST_COLUMNS for line in lines):
+        raise UserError(f"a row has more than the limit of {MOST_COLUMNS:,} cells")
+    reader, rows, ends = rows_of(lines, sep), [], []
+    for row in reader:
+        if any(cells := list(map(str.strip, row))) and not re.match(r"sep=.?$", sep.join(row[:3])):
+            rows.append(cells)
+            ends.append(reader.line_num)
+    if not rows:
+        raise UserError("the file is empty")
+    header, first = _header(rows, options)
+    width = max(Counter(map(len, rows[first:] or rows)).most_common(1)[0][0], len(header))
+    names, semicolons = distinct_names(header + [""] * (width - len(header))), sep == ";" and width > 1
+    written = [raw[ends[at] - 1].rstrip() for at in range(first) if rows[at] == header[-len(rows[at]) :]]
+    body = [row for row in rows[first:] if len(row) == width and not row[0].startswith("#")]
+    return Head(
+        sep,
+        header,
+        b"" if all(map(is_number, filter(None, header))) else b"".join(written[:1]),  # numbers could be data
+        len(data) - len(text) + (sum(map(len, raw[: ends[first - 1]])) if first else 0),
+        pa.schema(zip(names, column_types(names, body, semicolons, options), strict=True)),
+        semicolons,
+        commented=first > 1 and rows[0][0].startswith("#"),
+        blank_cells=width == 1 and 2 * len(rows) > len(lines) + 1,  # unless every second line is empty
+    )
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:
@@ -22,7 +81,7 @@ def distinct_names(header: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def separator(lines: list[str]) -> str:
+def _separator(lines: list[str]) -> str:
     """The candidate that splits most lines. A comma comes last: it may be a decimal mark."""
     lines = [line[:2000] for line in lines if line.strip() and not line.startswith("#")] or lines
     shares = {}
@@ -45,7 +104,7 @@ def separator(lines: list[str]) -> str:
     return best if shares[best] else ";"
 
 
-def find_header(rows: list[list[str]], options: ReadOptions) -> tuple[list[str], int]:
+def _header(rows: list[list[str]], options: ReadOptions) -> tuple[list[str], int]:
     """The header's cells, if there is one, and the index of the first row of data."""
     words = missing_words(options)
 
@@ -60,7 +119,10 @@ def find_header(rows: list[list[str]], options: ReadOptions) -> tuple[list[str],
             else "text"
         )
 
-    body = [[kind(cell) for cell in row[:JUDGED]] for row in rows[len(rows) // 2 :][:12]]
+    uncommented = [row for row in rows if not row[0].startswith("#")]
+    body = [
+        [kind(cell) for cell in row[:JUDGED]] for row in (uncommented[len(uncommented) // 2 :] or rows)[:12]
+    ]
     usual = [
         Counter(row[index] for row in body if index < len(row) and row[index]).most_common(1)
         for index in range(max(map(len, body)))

@@ -55,7 +55,9 @@ def _as_csv(file: File) -> dict[str, bytes]:
     with file.open() as stream, CalamineWorkbook.from_filelike(stream) as book:
         for sheet in book.sheets_metadata:
             rows = (
-                book.get_sheet_by_name(sheet.name).to_python() if sheet.typ == SheetTypeEnum.WorkSheet else []
+                book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python()
+                if sheet.typ == SheetTypeEnum.WorkSheet
+                else []
             )
             cells = [[_spelled(cell) for cell in row] for row in rows]
             text = io.StringIO()

@@ -7,8 +7,9 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from corpus.readers.cells import Columns, as_text, filled, is_text, spread, whole_numbers
+from corpus.readers.cells import Columns, as_text, filled, is_text, spread
 from corpus.readers.layouts.grouping import Grouping
 from corpus.readers.layouts.names import (
     COUNT_NAME,
@@ -18,12 +19,14 @@ from corpus.readers.layouts.names import (
     IDENTIFIER_NAME,
     SERIES_ID_NAMES,
     STATE_NAME,
+    TARGET_NAMES,
 )
 from corpus.readers.options import ReadOptions
 from corpus.readers.time.calendars import DAY
 from corpus.readers.time.parsing import is_clock, is_stamp
 from corpus.readers.time.parts import part_named, part_spelled
 
+SHARD_NAME = re.compile("(?i)(part|batch|bucket).*")
 FISCAL_YEAR = re.compile(r"(?i)(fy|cy)? ?(19|20)\d\d\b|fy ?\d\d")
 CYCLE_DAYS = {7: 7, 12: 365, 4: 365, 24: 1}  # in which so many weekdays, months, seasons or hours come round
 YES_OR_NO = {"", "true", "false", "yes", "no", "y", "n", "on", "off", "0", "1"}
@@ -42,6 +45,7 @@ def find_ids(
     Candidates are tried from the likeliest on. Each must split the series that the earlier ones left.
     """
     rows, has_values = len(whole.codes), bool(options.value_columns or options.target_columns)
+    has_target = bool(options.target_columns or {*TARGET_NAMES} & {*numeric})
 
     def is_named(name: str) -> bool:
         return name in partitions or ID_NAME.fullmatch(name) is not None
@@ -52,52 +56,59 @@ def find_ids(
     ids: list[str] = []
     grouping = whole
     for name in sorted(columns, key=rank):
-        column, is_number, named = columns[name], name in numeric, is_named(name)
+        column, is_number = columns[name], name in numeric
         if name in partitions:
-            if not (
-                DATE_NAME.fullmatch(name)
-                or COUNT_NAME.fullmatch(name)
-                or re.match("(?i)part|batch|bucket", name)
-            ):
+            if not any(pattern.fullmatch(name) for pattern in (DATE_NAME, COUNT_NAME, SHARD_NAME)):
                 ids, grouping = [*ids, name], grouping.split(column)
             continue
-        if is_number and not named and not grouping.repeats and not IDENTIFIER_NAME.search(name):
+        if not _could_be_id(name, column, is_number, bool(grouping.repeats), options):
             continue
         if is_number and not has_values and len(numeric) <= 1 + sum(each in numeric for each in ids):
             continue  # the last column of numbers is the values
-        if (
-            not (is_number or is_text(column.type) or grouping.repeats)
-            or not filled(spread(column, 1000), options).any()
-        ):
-            continue
-        fractions = is_number and whole_numbers(spread(column, 1000)) is None
-        if (fractions and not (named and grouping.repeats)) or (
-            not named and part_named(name) not in (None, "period")
-        ):
-            continue
         finer = grouping.split(column)
-        if named:
-            could_measure = is_number and not name.lower().endswith("id")
-            plausible = (
-                finer.in_runs and 8 * finer.count <= rows if could_measure else 2 * finer.count <= rows
-            )
-            keep = (plausible and (finer.count > grouping.count or not ids)) or (finer.count == 1 and not ids)
-            keep = keep or finer.repeats < grouping.repeats
+        if is_named(name):
+            keep = _is_named_id(name, is_number, grouping, finer, first=not ids)
         elif finer.count == grouping.count:
             keep = False
         elif whole.when is None:
             keep = finer.in_runs and 2 * finer.count <= rows
         else:
             keep = _separates_rows(grouping, finer, is_number, rows - whole.repeats)
-            if not keep and 3 * finer.count <= rows and _could_name_things(name, column):
-                keep = _separates_things(name, column, grouping, finer, measured(), options)
+            settled = any(each.lower() in SERIES_ID_NAMES for each in ids)
+            if not keep and not settled and 3 * finer.count <= rows and _could_name_things(name, column):
+                keep = _separates_things(name, column, grouping, finer, measured(), has_target, options)
         if keep:
             ids, grouping = [*ids, name], finer
-    for name in reversed(ids[:] if len(ids) > 1 else []):  # State adds nothing to Region
+    for name in reversed(ids[:]):  # State adds nothing to Region
         rest = [columns[other] for other in ids if other != name]
         if rest and reduce(Grouping.split, rest, whole).count == grouping.count:
             ids.remove(name)
     return tuple(name for name in columns if name in ids), grouping
+
+
+def _could_be_id(name: str, column: pa.Array, is_number: bool, repeats: bool, options: ReadOptions) -> bool:
+    """Text could. Anything else needs the name of an id, or `repeats`: rows that share a stamp."""
+    named = ID_NAME.fullmatch(name) is not None
+    if not (named or repeats or IDENTIFIER_NAME.search(name) or (is_text(column.type) and not is_number)):
+        return False
+    cells = spread(column, 1000)
+    if not filled(cells, options).any() or (not named and part_named(name) not in (None, "period")):
+        return False
+    fractions = is_number and pc.match_substring_regex(as_text(cells), r"[.,]\d*[1-9]").true_count
+    return not fractions or (named and repeats)
+
+
+def _is_named_id(name: str, is_number: bool, coarse: Grouping, finer: Grouping, first: bool) -> bool:
+    """`store` may also be the sales of the store, beside those of the web, and `id` the key of a row."""
+    rows = len(coarse.codes)
+    if finer.count == coarse.count:
+        return first
+    if is_number and not name.lower().endswith("id"):
+        plausible = finer.in_runs and 8 * finer.count <= rows
+    else:
+        row_key = is_number or name.lower() in ("id", "uid", "name") or coarse.when is None
+        plausible = 2 * finer.count <= rows or (first and not row_key)
+    return plausible or finer.repeats < coarse.repeats
 
 
 def _separates_rows(coarse: Grouping, finer: Grouping, is_number: bool, stamps: int) -> bool:
@@ -128,15 +139,20 @@ def _separates_things(
     coarse: Grouping,
     finer: Grouping,
     values: np.ndarray | None,
+    has_target: bool,
     options: ReadOptions,
 ) -> bool:
-    """Whether a label whose stamps do not coincide names different things, or the states of one thing."""
+    """Whether a label whose stamps do not coincide names different things, or the states of one thing.
+
+    Beside a target, a label that could be either is a covariate.
+    """
     rows, labels = len(coarse.codes), finer.codes[coarse.order]
     far_apart = values is not None and _far_apart(values, coarse, finer)
     switches = np.count_nonzero(labels[1:] != labels[:-1]) + 1 - coarse.count
     if switches == finer.count - coarse.count:  # one after another in time
         coded = all(re.search(r"\d", cell) for cell in as_text(spread(column, 50)).to_pylist())
-        return far_apart or coded or bool(IDENTIFIER_NAME.search(name) or DESCRIPTION_NAME.fullmatch(name))
+        named = coded or DESCRIPTION_NAME.fullmatch(name) is not None
+        return far_apart or IDENTIFIER_NAME.search(name) is not None or (named and not has_target)
     if options.aggregate == "sum" and not far_apart:  # a total over things was asked for
         return False
     if finer.in_runs:  # listed one after another, though they overlap in time
@@ -144,7 +160,9 @@ def _separates_things(
     step, regular = _usual_step(finer)
     if regular and switches >= 0.9 * (rows - coarse.count):  # they take turns: so do the names of weekdays
         cycle = CYCLE_DAYS.get(finer.count // coarse.count)
-        return not cycle or round(step / DAY) not in (cycle, cycle + 1)
+        calendar = cycle is not None and round(step / DAY) in (cycle, cycle + 1)
+        covariate = has_target and _usual_step(coarse)[1] and not far_apart
+        return not calendar and not covariate
     # A state lasts for some rows, on the one thing's regular steps. Things report independently.
     shares = np.diff(finer.edges) / np.diff(coarse.edges)[coarse.codes[finer.firsts]]
     chance = 1 - (shares**2).sum() / coarse.count  # that two rows have different labels

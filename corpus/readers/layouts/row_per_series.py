@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from corpus.errors import UserError
 from corpus.readers.cells import Columns, as_text, is_text, plain
 from corpus.readers.formats.blocks import Block, Container
+from corpus.readers.layouts.column_roles import Covariate
 from corpus.readers.layouts.covariates import category_codes
 from corpus.readers.layouts.grouping import Grouping, id_text
 from corpus.readers.layouts.series_columns import SeriesColumns, nesting
@@ -26,6 +27,7 @@ from corpus.readers.time.parsing import is_stamp, parse_stamps
 from corpus.series import Origin, Series
 
 SeriesFile = tuple[Container, Sequence[Block], SeriesColumns]
+Items = list[tuple[str, str, int]]  # of each row: its item id, the text of its id columns, and its number
 
 
 def repeated_ids(files: Sequence[SeriesFile]) -> tuple[list[bool], bool]:
@@ -93,8 +95,8 @@ class RowsJob:
                     if self.numbered
                     else keys
                 )
-                rows = list(zip([self.prefix + name for name in names], keys, numbers, strict=True))
-                found += (self.across if layout.across else self.lists)(rows, columns, options, notes)
+                items = list(zip([self.prefix + name for name in names], keys, numbers, strict=True))
+                found += (self.across if layout.across else self.lists)(items, columns, options, notes)
         if freqs := sorted(
             filter(None, {(each.present if isinstance(each, Gapped) else each).freq for each in found})
         ):
@@ -102,99 +104,77 @@ class RowsJob:
         return found
 
     def lists(
-        self, rows: list[tuple[str, str, int]], columns: Columns, options: ReadOptions, notes: list[str]
+        self, items: Items, columns: Columns, options: ReadOptions, notes: list[str]
     ) -> Iterator[Series | Gapped]:
-        """Each row is its item id, the text of its id columns, and its number."""
-        layout = self.layout
-        covariates = [each for each in layout.covariates if each.name in columns]
-        lists = {
-            name: _variates(columns[name], columns.get(f"{name}._np_shape"), options)
-            for name in (*layout.values, *(each.name for each in covariates))
-        }
-        time = (layout.stamps,) if layout.stamps else ()
-        timelines, orders = self.timelines(rows, columns, options, notes)
-        for at, (item, key, number) in enumerate(rows):
-            targets = [
-                (column, *each)
+        layout, covariates = self.layout, [each for each in self.layout.covariates if each.name in columns]
+        cells, categories = {}, {}
+        for name in (*layout.values, *(each.name for each in covariates)):
+            cells[name], categories[name] = _variates(
+                columns[name], columns.get(f"{name}._np_shape"), options
+            )
+        time, first = (layout.stamps,) if layout.stamps else (), layout.values[0]
+        if layout.stamps:
+            timelines, orders = _listed_timelines(
+                layout.stamps, columns[layout.stamps], items, options, notes
+            )
+        else:
+            starts, freqs = self.starts(columns, options, notes)
+            if (
+                len(cells) == 1 and not layout.shapes and isinstance(cells[first][0], np.ndarray)
+            ):  # most of a large corpus
+                for (item, key, row), start, freq, values in zip(
+                    items, starts, freqs, cells[first], strict=True
+                ):
+                    yield Series(item, start, freq, values, origin=Origin(time, layout.ids, key, row, first))
+                return
+            timelines = [[Timeline(start, freq)] for start, freq in zip(starts, freqs, strict=True)]
+
+        for at, (item, key, row) in enumerate(items):
+            members = [
+                (name, values, Covariate(column, "target", False))
                 for column in layout.values
-                for each in _named(
-                    f"{item}/{column}" if len(layout.values) > 1 else item, lists[column][0][at]
+                for name, values in _named(
+                    f"{item}/{column}" if len(layout.values) > 1 else item, cells[column][at]
                 )
             ]
-            lengths = {len(values) for _, _, values in targets}
+            lengths = {len(values) for _, values, _ in members}
             if layout.stamps and (wrong := lengths - {len(orders[at])}):
                 raise UserError(f"{item!r} has {min(wrong)} values for {len(orders[at])} stamps")
-            members: list[tuple[str, np.ndarray, dict[str, Any]]] = [
-                (name, values, {"origin": Origin(time, layout.ids, key, number, column)})
-                for column, name, values in targets
-            ]
-            for column, role, categorical in covariates if len(lengths) == 1 else ():
-                origin = Origin(time, layout.ids, key, number, column, lists[column][1])
-                for name, values in _named(f"{item}/{column}", lists[column][0][at]):
-                    if len(values) in lengths or (
-                        role == "known" and not layout.stamps and len(values) > max(lengths)
-                    ):
-                        members.append(
-                            (name, values, {"origin": origin, "role": role, "categorical": categorical})
-                        )
+            for each in covariates if len(lengths) == 1 else ():
+                for name, values in _named(f"{item}/{each.name}", cells[each.name][at]):
+                    runs_on = each.role == "known" and not layout.stamps and len(values) > max(lengths)
+                    if runs_on or len(values) in lengths:
+                        members.append((name, values, each))
                     elif len(values):
-                        notes.append(f"{column} was left out where it does not have its target's length")
-            related = len(members) > 1 and len(lengths) == 1
+                        notes.append(f"{each.name} was left out where it does not have its target's length")
             for timeline in timelines[at]:
-                group = item + timeline.suffix if related else None
-                for name, values, fields in members:
+                group = item + timeline.suffix if len(members) > 1 and len(lengths) == 1 else None
+                for name, values, (column, role, categorical) in members:
+                    origin = Origin(time, layout.ids, key, row, column, categories[column])
+                    values = values[orders[at]] if layout.stamps else values
                     yield timeline.place(
-                        name,
-                        values[orders[at]] if layout.stamps else values,
-                        options,
-                        notes,
-                        group=group,
-                        **fields,
+                        name, values, options, notes, origin, group, role or "past", categorical
                     )
 
-    def timelines(
-        self, rows: list[tuple[str, str, int]], columns: Columns, options: ReadOptions, notes: list[str]
-    ) -> tuple[list[list[Timeline]], list[np.ndarray]]:
-        """Each row's timelines and, where it lists its stamps, their order."""
-        layout = self.layout
-        if layout.stamps:
-            flat, edges = _unnest(columns[layout.stamps])
-            if flat.null_count:
-                raise UserError(f"column {layout.stamps!r} has an empty stamp")
-            timelines = [[Timeline(slice(None), "", None, {"start": None, "freq": options.freq})]] * len(rows)
-            order, lengths = np.arange(len(flat)), np.diff(edges)
-            if len(filled := np.flatnonzero(lengths)):
-                stamps = parse_stamps(layout.stamps, flat, options, notes)
-                grouping = Grouping(
-                    np.repeat(np.arange(len(filled)), lengths[filled]), len(filled), stamps.instants
-                )
-                order = grouping.rows(order)
-                fitted = fit_timelines(
-                    stamps[order], grouping.edges, lambda at: repr(rows[filled[at]][0]), options, notes
-                )
-                for at, some in zip(filled.tolist(), fitted, strict=True):
-                    timelines[at] = some
-            return timelines, [order[low:high] - low for low, high in pairwise(edges)]
+    def starts(
+        self, columns: Columns, options: ReadOptions, notes: list[str]
+    ) -> tuple[Sequence[datetime | None], Sequence[str | None]]:
+        """Each row's first stamp and frequency."""
+        layout, count = self.layout, len(columns[self.layout.values[0]])
         starts = (
-            _starts(layout.start, columns[layout.start], options, notes)
-            if layout.start
-            else [None] * len(rows)
+            _starts(layout.start, columns[layout.start], options, notes) if layout.start else [None] * count
         )
-        freqs = [options.freq] * len(rows)
+        freqs = [options.freq] * count
         if layout.freq and not options.freq:
-            freqs = [
-                canonical(alias) if alias else None for alias in as_text(columns[layout.freq]).to_pylist()
-            ]
+            aliases = as_text(columns[layout.freq]).dictionary_encode()
+            current = [canonical(alias) if alias else None for alias in aliases.dictionary.to_pylist()]
+            freqs = [current[index] for index in aliases.indices.to_numpy().tolist()]
         if self.container.file.suffix == ".tsf":
             freqs = [_month_ends(freq, start) for freq, start in zip(freqs, starts, strict=True)]
-        whole = slice(None)
-        return [
-            [Timeline(whole, "", None, {"start": start, "freq": freq})]
-            for start, freq in zip(starts, freqs, strict=True)
-        ], []
+        return starts, freqs
 
     def across(
-        self, rows: list[tuple[str, str, int]], columns: Columns, options: ReadOptions, notes: list[str]
+        self, items: Items, columns: Columns, options: ReadOptions, notes: list[str]
     ) -> Iterator[Series | Gapped]:
         headers, semicolons = self.layout.values, getattr(self.container, "semicolons", False)
         # The columns of text are parsed as one, since they are steps of the same series.
@@ -218,7 +198,7 @@ class RowsJob:
         [timelines] = fit_timelines(
             stamps, np.array([0, len(headers)]), lambda _: "the header", options, notes
         )
-        for (item, key, number), values in zip(rows, matrix, strict=True):
+        for (item, key, number), values in zip(items, matrix, strict=True):
             observed = np.flatnonzero(~np.isnan(values))
             if key.strip("/") or len(observed):
                 values = (
@@ -228,6 +208,30 @@ class RowsJob:
                 yield from (
                     timeline.place(item, values, options, notes, origin=origin) for timeline in timelines
                 )
+
+
+def _listed_timelines(
+    name: str, column: pa.Array, items: Items, options: ReadOptions, notes: list[str]
+) -> tuple[list[list[Timeline]], list[np.ndarray]]:
+    """For rows that list their stamps: each one's timelines, and the order of its stamps."""
+    flat, edges = _unnest(column)
+    if flat.null_count:
+        raise UserError(f"column {name!r} has an empty stamp")
+    timelines, order, lengths = (
+        [[Timeline(None, options.freq)]] * len(items),
+        np.arange(len(flat)),
+        np.diff(edges),
+    )
+    if len(filled := np.flatnonzero(lengths)):
+        stamps = parse_stamps(name, flat, options, notes)
+        grouping = Grouping(np.repeat(np.arange(len(filled)), lengths[filled]), len(filled), stamps.instants)
+        order = grouping.rows(order)
+        fitted = fit_timelines(
+            stamps[order], grouping.edges, lambda at: repr(items[filled[at]][0]), options, notes
+        )
+        for at, some in zip(filled.tolist(), fitted, strict=True):
+            timelines[at] = some
+    return timelines, [order[low:high] - low for low, high in pairwise(edges)]
 
 
 def _named(name: str, variates: np.ndarray | list[np.ndarray]) -> list[tuple[str, np.ndarray]]:

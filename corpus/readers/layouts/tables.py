@@ -9,7 +9,6 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from corpus.errors import UserError
 from corpus.readers.cells import BadCell, Columns, as_text, filled, is_text
 from corpus.readers.formats.blocks import Block, Container
 from corpus.readers.layouts.column_roles import Roles, infer_roles, resolve, unassigned
@@ -34,6 +33,9 @@ class Rows:
     stamps: Stamps | None
     roles: Roles
     grouping: Grouping
+
+    def as_read(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.numbers is None else self.numbers[rows]
 
 
 def partitions(file: File) -> dict[str, str]:
@@ -202,19 +204,3 @@ def stamped_rows(
     stampless = np.flatnonzero(~keep[:end]) if not keep.all() else np.arange(0)
     keep[end:] = False
     return keep, stampless
-
-
-def refuse_snapshot(rows: Rows, options: ReadOptions) -> None:
-    grouping = rows.grouping
-    if (
-        rows.stamps
-        and not rows.roles.folded
-        and not options.freq
-        and grouping.count + grouping.repeats == len(rows.stamps)
-    ):
-        hint = (
-            " (`target` is not a list)"
-            if rows.roles.time == ("start",) and "target" in rows.roles.values
-            else ""
-        )
-        raise UserError(f"every series has only one stamp{hint}; give rows for more stamps, or pass --freq")

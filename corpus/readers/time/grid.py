@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from datetime import datetime
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ from corpus.readers.time.steps import (
     infer_grid,
     without_calendar,
 )
-from corpus.series import Series
+from corpus.series import Origin, Role, Series
 
 # Steps past which a series, or all of a table's together, may not be over 99% gaps.
 SPARSE_SERIES, SPARSE_TABLE = 1_000_000, 32_000_000
@@ -47,33 +48,53 @@ def with_gaps(placed: Series | Gapped) -> Series:
     return replace(placed.present, values=values)
 
 
-@dataclass(frozen=True, eq=False)
-class Timeline:
+class Timeline(NamedTuple):
     """Where some of a series' rows, in time order, lie. Series with equal stamps share one."""
 
-    rows: slice
-    suffix: str  # of the id, where --max-gap cut the series
-    grid: Grid | None  # None where rows are taken in order
-    time: dict[str, Any]  # the fields of `Series` that say when it is
+    start: datetime | None
+    freq: str | None
+    end: datetime | None = None
+    steps: range | None = None
+    calendar: bytes | None = None
+    grid: Grid | None = None  # None where each row is the next step
+    rows: slice = slice(0, None)
+    suffix: str = ""  # of the id, where --max-gap cut the series
 
     def place(
-        self, item_id: str, values: np.ndarray, options: ReadOptions, notes: list[str], **fields: Any
+        self,
+        item_id: str,
+        values: np.ndarray,
+        options: ReadOptions,
+        notes: list[str],
+        origin: Origin,
+        group: str | None = None,
+        role: Role = "target",
+        categorical: bool = False,
     ) -> Series | Gapped:
         """The series of one column. It ends early if there are fewer values than rows."""
-        grid, values, repeats = self.grid, values[self.rows], 0
-        cells = (
-            None
-            if grid is None or grid.filled == grid.length == len(grid.cells)
-            else grid.cells[: len(values)]
+        start, freq, end, steps, calendar, grid, rows, suffix = self
+        values, repeats = values[rows] if suffix else values, 0
+        if grid:
+            cells = grid.cells[: len(values)]
+            if grid.filled < len(grid.cells):
+                asked = options.aggregate or (options.freq and "mean")
+                how = asked if role == "target" else "last" if categorical else "mean"
+                cells, values, repeats = _resolve(item_id, cells, values, how, notes)
+        series = Series(
+            item_id + suffix,
+            start,
+            freq,
+            values,
+            repeats,
+            end,
+            steps,
+            group,
+            role,
+            categorical,
+            calendar,
+            origin,
         )
-        if cells is not None and grid and grid.filled < len(grid.cells):
-            covariate = fields.get("role", "target") != "target"
-            how = "last" if fields.get("categorical") else "mean" if covariate else options.aggregate
-            cells, values, repeats = _resolve(item_id, cells, values, how or (options.freq and "mean"), notes)
-        series = Series(item_id + self.suffix, values=values, repeated_stamps=repeats, **self.time, **fields)
-        if cells is None or cells[-1] < len(cells):
-            return series
-        return Gapped(series, cells, int(cells[-1]) + 1)
+        return Gapped(series, cells, int(cells[-1]) + 1) if grid and cells[-1] >= len(cells) else series
 
 
 def fit_timelines(
@@ -85,7 +106,7 @@ def fit_timelines(
 ) -> list[list[Timeline]]:
     """The timelines of a table's series, the i-th of which has the rows from edges[i] to edges[i + 1]."""
     if stamps is None:
-        return [[Timeline(slice(None), "", None, {"start": None, "freq": options.freq})]] * (len(edges) - 1)
+        return [[Timeline(None, options.freq)]] * (len(edges) - 1)
     # The series of a panel mostly share their stamps, so each distinct run of them is fitted once.
     keys = _stamp_keys(stamps, edges)
     firsts = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
@@ -168,14 +189,18 @@ def _cut(name: str, stamps: Stamps, grid: Grid, options: ReadOptions) -> Iterato
                 first = pd.DatetimeIndex(frequency.stamps(whole, shift, 1)).tz_localize(None).asi8[0]
         part = replace(grid, cells=grid.cells[low:high] - shift, first=first) if cuts else grid
         _refuse_empty_span(name, own, part, options)
-        time: dict[str, Any] = {"start": None, "freq": options.freq}
-        if stamps.counted == 1:
-            time["steps"] = range(first, first + part.length * step, step)
-        elif not stamps.counted:
-            time = {"start": own.moment(0, first), "freq": freq, "calendar": calendar}
-            if own.offset is not None and own.offset[0] != own.offset[-1]:
-                time["end"] = own.moment(-1)
-        yield Timeline(slice(low, high), f"@{number}" if cuts else "", part, time)
+        if stamps.counted:
+            steps = range(first, first + part.length * step, step) if stamps.counted == 1 else None
+            timeline = Timeline(None, options.freq, steps=steps)
+        else:
+            shifted = own.offset is not None and own.offset[0] != own.offset[-1]
+            timeline = Timeline(
+                own.moment(0, first), freq, own.moment(-1) if shifted else None, calendar=calendar
+            )
+        one_to_one = part.filled == part.length == len(own)
+        yield timeline._replace(
+            grid=None if one_to_one else part, rows=slice(low, high), suffix=f"@{number}" * bool(cuts)
+        )
 
 
 def _resolve(

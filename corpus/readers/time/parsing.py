@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -77,6 +78,7 @@ def is_clock(cell: str) -> bool:
     return ":" in cell and re.fullmatch(CLOCK, re.sub(INTERVAL, r"\1", cell[:80])) is not None
 
 
+@lru_cache(maxsize=1024)
 def is_stamp(cell: str) -> bool:
     """Whether text spells a date. A bare number never does."""
     if len(cell) > 80 or not re.search(r"\d\d", cell) or is_number(cell):

@@ -1,7 +1,11 @@
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
+from corpus import read_series
+from corpus.readers.time.frequency import future_stamps
 from kairos import Forecaster, KairosConfig, KairosModel, UserError
 from kairos.forecasting.frames import predict_frame
 
@@ -120,3 +124,71 @@ def test_predict_df_gives_the_numbers_of_predict_and_passes_options_on():
     series = pd.Series(np.sin(np.arange(50.0)), pd.date_range("2024", periods=50))
     result = forecaster.predict_df(series, 3, flip=False)
     np.testing.assert_array_equal(result.iloc[:, 2:].T, forecaster.predict([series], 3, flip=False)[0])
+
+
+def random_table(random):
+    """A table in one of the many ways that people write them."""
+    count, freq = random.integers(15, 40), random.choice(["h", "D", "B", "W", "MS", "15min"])
+    stamps = pd.date_range("2023-03-13", periods=count, freq=freq)
+    spelling = random.choice([None, "%d.%m.%Y %H:%M", "%Y%m%d%H%M", "%d %b %Y %H:%M"])
+    ids = [None, ["a", "b c"], [3, 11, 7], ["01", "1"]][random.integers(4)]
+    frame = pd.DataFrame(
+        {random.choice(["ds", "Date", "when"]): stamps.strftime(spelling) if spelling else stamps}
+    )
+    frame = (
+        frame.merge(pd.DataFrame({random.choice(["unique_id", "store"]): ids}), how="cross") if ids else frame
+    )
+    for name in random.choice(["y", "load", "price", "year"], random.integers(1, 4), replace=False):
+        frame[name] = 2023 if name == "year" else random.normal(50, 9, len(frame)).round(random.integers(3))
+    frame["sky"] = random.choice(["sun", "rain"], len(frame))
+    return frame.assign(level=random.random(len(frame))).sample(frac=0.95, random_state=random.integers(99))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_table_gives_the_same_series_as_a_file_and_as_a_frame(tmp_path, seed):
+    frame = random_table(np.random.default_rng(seed))
+    frame.to_csv(tmp_path / "x.csv", index=False)
+    frame.to_parquet(tmp_path / "x.parquet", index=False)
+    for name in ("x.csv", "x.parquet"):
+        found = list(read_series(tmp_path / name))
+        for given in (frame, pl.from_pandas(frame), pa.Table.from_pandas(frame, preserve_index=False)):
+            result, histories = run(given)
+            assert type(result) is type(given)
+            assert len(histories) == len(found)
+            for history, series in zip(histories, found, strict=True):
+                np.testing.assert_array_equal(history, series.values)
+            stamps = pa.table(result)[frame.columns[0]].to_pylist()
+            assert stamps == [stamp for series in found for stamp in future_stamps(series, 2)]
+
+
+def test_a_polars_frame_keeps_its_id_and_date_types():
+    frame = pl.DataFrame(
+        {"id": ["a", "b"] * 3, "ds": pd.date_range("2024", periods=3).repeat(2), "y": range(6)}
+    )
+    frame = frame.cast({"id": pl.Categorical, "ds": pl.Date})
+    result, _ = run(frame, 1)
+    assert result.select("id", "ds").schema == frame.select("id", "ds").schema
+    assert result.select("id", pl.col("ds").dt.day(), "0.5").rows() == [("a", 4, 4), ("b", 4, 5)]
+
+
+@pytest.mark.parametrize(
+    ("name", "stamps", "future"),
+    [
+        ("year", [2019, 2018, 2017], [2020, 2021]),
+        ("ds", [1704067200, 1704070800, 1704074400], [1704078000, 1704081600]),
+        ("ds", [20240329, 20240330, 20240331], pd.to_datetime(["2024-04-01", "2024-04-02"])),
+    ],
+)
+def test_whole_numbers_continue_as_the_time_that_they_are(name, stamps, future):
+    assert list(run(pd.DataFrame({name: stamps, "gdp": [1.5, 2, 3]}))[0][name]) == list(future)
+
+
+def test_two_levels_of_columns_name_the_variates():
+    columns = pd.MultiIndex.from_product([["Close", "Volume"], ["AAA", "BBB"]])
+    frame = pd.DataFrame(
+        np.arange(20.0).reshape(5, 4), pd.bdate_range("2024-03-07", periods=5, name="Date"), columns
+    )
+    result, _ = run(frame, 1)
+    assert list(zip(result.variate, result.Date.dt.day, result["0.5"], strict=True)) == [
+        (label, 14, 16 + at) for at, label in enumerate(columns)
+    ]

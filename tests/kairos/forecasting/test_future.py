@@ -1,0 +1,128 @@
+"""Covariates from a frame to the forecaster."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_array_equal
+
+from kairos import UserError
+from kairos.forecasting.frames import predict_frame
+
+nan = np.nan
+DAYS = pd.date_range("2024-12-12", periods=15)
+WHOLE = pd.DataFrame(
+    {
+        "unique_id": np.repeat(["a", "b"], 15),
+        "ds": [*DAYS] * 2,
+        "y": np.arange(30.0),
+        "price": np.arange(30) + 0.5,
+        "deal": ["none", "bogo", "half"] * 10,
+        "visits": np.arange(30) % 7,
+    }
+)
+PAST = WHOLE[WHOLE.ds < DAYS[12]]
+FUTURE = WHOLE[WHOLE.ds >= DAYS[12]].drop(columns=["y", "visits"])
+
+
+def run(frame, horizon=3, uses_covariates=True, **options):
+    """The result, and the covariates of each history."""
+    seen = []
+
+    def predict(histories, horizon, covariates=()):
+        seen.extend(covariates)
+        return np.zeros((len(histories), 9, horizon))
+
+    return predict_frame(predict, frame, horizon, uses_covariates, **options), seen
+
+
+LONGER = pd.concat(
+    [FUTURE, FUTURE.assign(ds=FUTURE.ds + pd.Timedelta(days=3)), FUTURE.assign(unique_id="other")]
+)
+FORMS = {
+    "a future": (PAST, {"future_df": FUTURE}),
+    "shuffled, with more rows and the target": (
+        PAST,
+        {"future_df": LONGER.sample(frac=1, random_state=0).assign(y=9e9)},
+    ),
+    "dates spelled otherwise": (
+        PAST,
+        {"future_df": FUTURE.assign(ds=FUTURE.ds.dt.strftime("%m/%d/%Y")).rename(columns=str.upper)},
+    ),
+    "polars": (pl.from_pandas(PAST), {"future_df": pl.from_pandas(FUTURE).cast({"ds": pl.Date})}),
+    "last rows": (pd.concat([PAST, FUTURE]), {}),
+    "a named target": (pd.concat([PAST, FUTURE]).rename(columns={"y": "sold"}), {"target": "sold"}),
+    "columns that stop one horizon early": (
+        pd.concat([PAST, FUTURE]).rename(columns={"y": "sold"}).drop(columns="visits"),
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_known_covariates_reach_the_horizon_and_past_ones_stop(form):
+    frame, options = FORMS[form]
+    result, (_, second) = run(frame, **options)
+    assert list(result["ds"]) == [*DAYS[12:]] * 2
+    expected = [WHOLE.price[15:], [0, 1, 2] * 5, [*WHOLE.visits[15:27], nan, nan, nan]][
+        : len(frame.columns) - 3
+    ]
+    assert_array_equal(second.values, expected)
+    assert list(second.categorical) == [False, True, False][: len(expected)]
+
+
+def test_an_unseen_category_gets_a_new_code_and_a_gap_stays_a_gap():
+    _, (first, _) = run(PAST, future_df=FUTURE.assign(deal=["half", "new", None] * 2, price=[1, nan, 3] * 2))
+    assert_array_equal(first.values[:2, -3:], [[1, nan, 3], [2, 3, nan]])
+
+
+def test_a_future_is_resampled_as_its_history_is():
+    hours = pd.DataFrame(
+        {"ds": pd.date_range("2024", periods=24 * 8, freq="h"), "y": 1.0, "temp": np.arange(24.0 * 8)}
+    )
+    _, [covariates] = run(hours[: 24 * 6], 2, future_df=hours[24 * 6 :].drop(columns="y"), freq="D")
+    assert_array_equal(covariates.values, [11.5 + 24 * np.arange(8)])
+
+
+def test_related_targets_are_each_others_past():
+    result, seen = run(PAST.rename(columns={"y": "sold"}).drop(columns=["deal", "visits"]), 1)
+    assert list(result.variate) == ["sold", "price"] * 2
+    assert_array_equal([each.values[0] for each in seen[:2]], [[*PAST.price[:12], nan], [*PAST.y[:12], nan]])
+
+
+@pytest.mark.parametrize(
+    ("freq", "country", "counts"),
+    [("D", "us", [0, 1, 0]), ("D", "DE-BY", [0, 1, 1]), ("W-SUN", "DE", [2, 1, 0]), ("MS", "DE", [1, 0, 0])],
+)
+def test_holidays_are_counted_in_each_step(freq, country, counts):
+    frame = pd.DataFrame({"ds": pd.date_range(end="2024-12-23", periods=9, freq=freq), "y": 1.0})
+    _, [covariates] = run(frame, holidays=country)
+    assert_array_equal(covariates.values[0, -3:], counts)
+
+
+@pytest.mark.parametrize(
+    ("frame", "options", "message"),
+    [
+        (PAST, {"future_df": FUTURE[:3]}, "no rows for 'b'"),
+        (PAST, {"future_df": FUTURE.drop(28)}, "no row for 'b' at 2024-12-25"),
+        (PAST, {"future_df": pd.concat([FUTURE, FUTURE[:1]])}, "several rows for 'a'"),
+        (PAST, {"future_df": FUTURE.drop(columns="unique_id")}, "no column 'unique_id'"),
+        (PAST, {"future_df": FUTURE.drop(columns="ds")}, "no time column ds"),
+        (PAST, {"future_df": FUTURE, "known_columns": "visits"}, "no column 'visits'"),
+        (PAST, {"future_df": FUTURE.assign(wind=1.5)}, "has wind, which the history of 'a' lacks"),
+        (PAST, {"future_df": FUTURE.assign(price="dear")}, "'price'.*'dear'"),
+        (pd.concat([PAST, FUTURE]), {"horizon": 4}, "known for 3 steps.*horizon is 4"),
+        (PAST, {"known_columns": "price"}, "known for 0 steps.*future_df"),
+        (PAST, {"holidays": "Atlantis"}, "no holidays are known"),
+        (PAST.assign(ds=[*range(12)] * 2), {"holidays": "US"}, "needs dates"),
+        (PAST, {"future_df": FUTURE, "uses_covariates": False}, "cannot use them"),
+    ],
+)
+def test_a_faulty_future_is_refused_with_its_cause(frame, options, message):
+    with pytest.raises(UserError, match=message):
+        run(frame, **options)
+
+
+def test_a_model_without_covariates_still_forecasts_the_last_rows():
+    result, seen = run(pd.concat([PAST, FUTURE]), uses_covariates=False)
+    assert (list(result.ds), seen) == ([*DAYS[12:]] * 2, [])
