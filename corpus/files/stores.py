@@ -79,6 +79,9 @@ def patiently(action: Callable[[], T], url: str, patience: float = PATIENCE) -> 
                     raise UserError(f"{error.filename or url}: {error.strerror or error}") from error
                 if not remote:
                     raise
+                if "support range requests" in str(error):  # fsspec's words
+                    fault = "the server sends only whole files: download it first"
+                    raise UserError(f"{public(url)}: {fault}") from error
                 refused = isinstance(error, PermissionError) or REFUSAL.search(str(error))
                 if refused or time.monotonic() + pause > deadline:
                     raise StoreUnreachable(f"cannot reach {public(url)}: {reason(error, url)}") from error

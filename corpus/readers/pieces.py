@@ -6,7 +6,7 @@ import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -38,7 +38,7 @@ OnBadFile = Callable[[BadFile], object] | None
 class Piece:
     key: str  # changes with the content, the range and the options; not with the location or the dates
     label: str  # unique within the source
-    files: tuple[str, ...]  # paths or URLs
+    files: tuple[str, ...] = field(repr=False)  # paths or URLs
     points: int  # an estimate
     jobs: tuple[ReadJob, ...]
     options: ReadOptions

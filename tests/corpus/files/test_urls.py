@@ -6,10 +6,11 @@ from threading import Thread
 import pytest
 
 from corpus import Corpus, StoreUnreachable, UserError, read_series
-from corpus.files.stores import read_file
+from corpus.files.stores import locate, patiently, read_file
 from corpus.files.urls import public
+from corpus.readers import ReadOptions, plan_source
 from kairos import Forecaster
-from pipelines.building import build
+from pipelines.building import build, plan
 from pipelines.recipes import read_recipe
 from tests.kairos.tiny import tiny_model
 
@@ -45,11 +46,21 @@ def test_nothing_else_is_removed(text):
 
 @pytest.fixture(scope="module")
 def server():
-    """On loopback, it answers /STATUS/... with that status."""
+    """Answers /STATUS/... with that error, or with a table: whole for 200, in ranges for 206."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_error(int(self.path.split("/")[1]))
+            if (status := int(self.path.split("/")[1])) >= 400:
+                return self.send_error(status)
+            table = b"a,b\n" + b"".join(b"%d,%d\n" % (n * n % 7, n * n % 11) for n in range(50))
+            asked = self.headers["Range"] if status == 206 else None
+            if asked:
+                first, last = map(int, asked.removeprefix("bytes=").split("-"))
+                table = table[first : last + 1]
+            self.send_response(206 if asked else 200)
+            self.send_header("Content-Length", str(len(table)))
+            self.end_headers()
+            return self.wfile.write(table if self.command == "GET" else b"")
 
         do_HEAD = do_GET
 
@@ -99,6 +110,22 @@ def test_a_python_caller_sees_no_secret(call, url, server, bucket, tmp_path):
         CALLS[call](url.format(server=server), tmp_path / "out")
     assert call == "bad settings" or isinstance(raised.value, UserError | StoreUnreachable)
     assert "hush" not in everything_in(raised.value)
+
+
+def test_a_signed_source_that_works_leaves_its_secret_nowhere(server, tmp_path):
+    url, out = f"http://{server}/206/a.csv?token=hush", tmp_path / "corpus"
+    assert "hush" not in repr([plan_source(url, ReadOptions()), plan(str(out), {"datasets": [url]})])
+    assert build(out, {"datasets": [url]}).manifest.parts[0].series == 2
+    assert not any(b"hush" in path.read_bytes() for path in out.rglob("*") if path.is_file())
+    with pytest.raises(UserError, match="nope") as raised:
+        list(read_series(url, time_column="nope"))
+    assert "hush" not in everything_in(raised.value)
+
+
+def test_a_server_without_ranges_is_not_taken_for_an_outage(server):
+    filesystem, path = locate(f"http://{server}/200/a.csv")
+    with filesystem.open(path) as file, pytest.raises(UserError, match="download it first"):
+        patiently(lambda: file.seek(4) and file.read(4), path, patience=0)
 
 
 def test_an_absent_file_is_the_users_mistake_and_a_failing_store_is_not(server):
