@@ -27,7 +27,7 @@ import tensorstore as ts
 
 import synth
 from corpus.build.benchmarks import index_benchmarks
-from corpus.build.duplicates import KEY_COLUMNS, Duplicates
+from corpus.build.duplicates import KEY_NAMES, Duplicates
 from corpus.build.settings import SourceSettings
 from corpus.store.shards import array_metadata
 from pipelines.building import build
@@ -155,12 +155,12 @@ def duplicates(scratch: Path, pieces: int = 10_000, size: int = 2000) -> None:
     random, rows, earlier = np.random.default_rng(0), np.arange(size), None
     grouping, started = Duplicates(scratch), time.process_time()
     for piece in range(pieces):
-        keys = random.integers(0, 2**63, (len(KEY_COLUMNS), size), np.uint64)
+        keys = random.integers(0, 2**63, (len(KEY_NAMES), size), np.uint64)
         if earlier is not None:
             keys[:, ::20] = earlier[:, 1::20]
         ids, earlier = pa.array(rows + piece * size).cast(pa.string()), keys
         names = {"series_id": ids, "name": ids, "leak": pa.nulls(size, pa.string())}
-        grouping.add(piece, pa.table({"rank": rows} | dict(zip(KEY_COLUMNS, keys, strict=True)) | names))
+        grouping.add(piece, pa.table({"rank": rows} | dict(zip(KEY_NAMES, keys, strict=True)) | names))
     grouping.resolve()
     found = sum(len(verdicts or ()) for verdicts in grouping.verdicts(pieces))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

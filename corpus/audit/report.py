@@ -17,7 +17,7 @@ from corpus.store.manifest import TIERS
 
 MOST_DATASETS = 1500
 MOST_GROUPED_DATASETS = 200
-MOST_BARS = 10
+CHART_BARS = 10
 MOST_RECIPE = 100_000  # characters
 
 Bars = list[tuple[str, list[float]]]  # a name, and its share of the whole in each stratum
@@ -77,8 +77,8 @@ def _bars(cells: Iterable[tuple[str, int, float]]) -> Bars:
     for name, stratum, size in cells:
         sums[name][stratum] += size
     bars = sorted(sums.items(), key=lambda bar: (-bar[1].sum(), bar[0]))
-    if len(bars) > MOST_BARS:
-        rest = [sizes for _, sizes in bars[MOST_BARS - 1 :]]
-        bars[MOST_BARS - 1 :] = [(f"{len(rest)} others", np.sum(rest, axis=0))]
+    if len(bars) > CHART_BARS:
+        rest = [sizes for _, sizes in bars[CHART_BARS - 1 :]]
+        bars[CHART_BARS - 1 :] = [(f"{len(rest)} others", np.sum(rest, axis=0))]
     whole = sum(sizes.sum() for _, sizes in bars)
     return [(name, (sizes / whole).tolist()) for name, sizes in bars]

@@ -14,11 +14,11 @@ from corpus.matching import DUPLICATE_KEYS
 
 MEMORY_LIMIT = "768MB"
 ROW_BITS = 36  # a series' rank is its piece's number, then its row there: the lowest rank is kept
-KEY_COLUMNS = [f"key_{column}" for column in range(DUPLICATE_KEYS)]
+KEY_NAMES = [f"key_{column}" for column in range(DUPLICATE_KEYS)]
 CANDIDATES = pa.schema(
     [
         ("rank", pa.int64()),
-        *((name, pa.uint64()) for name in KEY_COLUMNS),
+        *((name, pa.uint64()) for name in KEY_NAMES),
         ("series_id", pa.string()),
         ("name", pa.string()),
         ("leak", pa.string()),  # the benchmark series that it matched
@@ -61,7 +61,7 @@ class Duplicates:
         db = self._db
         db.read_parquet(str(self._file)).create_view("series")
         db.execute("CREATE TABLE links (a BIGINT, b BIGINT)")
-        for key in KEY_COLUMNS:
+        for key in KEY_NAMES:
             db.execute(f"""
                 INSERT INTO links SELECT rank, first FROM series
                 JOIN (SELECT {key}, min(rank) AS first FROM series GROUP BY {key} HAVING count(*) > 1)

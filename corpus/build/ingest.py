@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpus.build.benchmarks import Benchmarks
-from corpus.build.duplicates import KEY_COLUMNS
+from corpus.build.duplicates import KEY_NAMES
 from corpus.build.groups import group_numbers
 from corpus.build.statistics import describe, needs_float64
 from corpus.errors import UserError
@@ -163,7 +163,7 @@ def _rows(
     if leaks := benchmarks.leak_columns(packed):
         columns |= leaks | {"status": pc.if_else(leaks["matched"].is_valid(), "leak", columns["status"])}
     rows = complete(pa.table(columns))
-    for name, keys in zip(KEY_COLUMNS, duplicate_keys(packed).T, strict=True):
+    for name, keys in zip(KEY_NAMES, duplicate_keys(packed).T, strict=True):
         rows = rows.append_column(name, pa.array(keys))
     return rows
 
@@ -186,9 +186,9 @@ def _scores(packed: Packed, rows: pa.Table) -> dict[str, pa.Array]:
 
 
 def _candidates(rows: pa.Table) -> pa.Table | None:
-    if KEY_COLUMNS[0] not in rows.column_names:
+    if KEY_NAMES[0] not in rows.column_names:
         return None
-    columns = {"rank": np.arange(len(rows))} | {name: rows[name] for name in (*KEY_COLUMNS, "series_id")}
+    columns = {"rank": np.arange(len(rows))} | {name: rows[name] for name in (*KEY_NAMES, "series_id")}
     columns["name"] = pc.binary_join_element_wise(rows["dataset"], rows["item_id"], "/")
     columns["leak"] = rows["matched"]
     columns["covariate"] = pc.equal(rows["status"], "covariate")

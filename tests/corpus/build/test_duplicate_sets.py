@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from scipy.sparse.csgraph import connected_components
 
-from corpus.build.duplicates import KEY_COLUMNS, Duplicates
+from corpus.build.duplicates import KEY_NAMES, Duplicates
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -16,7 +16,7 @@ def test_a_set_of_copies_keeps_its_first_target_and_its_covariates_or_nothing_if
 ):
     monkeypatch.setattr("corpus.build.duplicates.BUFFERED_ROWS", 7)
     random, size = np.random.default_rng(seed), 40
-    keys = random.integers(0, 350, (3 * size, len(KEY_COLUMNS))).astype(np.uint64)
+    keys = random.integers(0, 350, (3 * size, len(KEY_NAMES))).astype(np.uint64)
     leaks = random.random(len(keys)) < 0.05
     covariates = (random.random(len(keys)) < 0.3) & ~leaks
     _, groups = connected_components((keys[:, None] == keys[None]).any(axis=2))
@@ -30,7 +30,7 @@ def test_a_set_of_copies_keeps_its_first_target_and_its_covariates_or_nothing_if
     numbers = np.arange(len(keys))
     table = pa.table(
         {"rank": numbers % size}
-        | dict(zip(KEY_COLUMNS, keys.T, strict=True))
+        | dict(zip(KEY_NAMES, keys.T, strict=True))
         | {"series_id": numbers.astype(str), "name": [f"data/{i}" for i in numbers]}
         | {"leak": [f"bench/{i}" if leaks[i] else None for i in numbers], "covariate": covariates}
     )
