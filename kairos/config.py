@@ -67,6 +67,7 @@ class KairosConfig(BaseModel):
     forecast_patch: PositiveInt = 64
     seasonal_anchors: bool = False  # ours, not the paper's
     covariates: bool = False  # ours too: the model can use covariates and related series
+    band_scale: float = Field(1.0, gt=0, allow_inf_nan=False)  # stretches forecasts about their median
 
     @classmethod
     def preset(cls, name: str, /, **changes: Any) -> "KairosConfig":

@@ -16,7 +16,7 @@ from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.files.stores import FIRST_CONTACT
 from kairos import model_files, tensor_files
-from kairos.config import QUANTILES
+from kairos.config import MEDIAN, QUANTILES
 from kairos.covariates import Covariates
 from kairos.forecasting.rollout import Rollout, roll_out
 from kairos.model import Intervention, KairosModel
@@ -96,6 +96,9 @@ class Forecaster:
                 raise UserError(
                     "a forecast is not finite: the model's weights have diverged, or values overflow"
                 )
+        if config.band_scale != 1:
+            median = forecasts[:, [MEDIAN]]
+            forecasts = median + config.band_scale * (forecasts - median)
         for forecast, array in zip(forecasts, arrays, strict=True):
             if clamp and not (array[array < 0] > -np.inf).any():
                 np.maximum(forecast, 0, out=forecast)
