@@ -24,6 +24,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "forecast_tokens": 16,
         "rope_base": 200.0,
         "seasonal_anchors": True,
+        "covariates": True,
     },
     "mini": {},
     "small": {"width": 384, "heads": 8, "feed_forward": 1536},

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kairos.anchoring import Anchoring
+from kairos.blending import Blending
 from kairos.config import QUANTILES, KairosConfig
 from kairos.drope import FrequencyModulation, spectrum
 from kairos.mixture_of_size import MixtureOfSize, PatchMLP
@@ -44,6 +45,7 @@ class KairosModel(nn.Module):
         self.decoder_norm = rms_norm(config)
         self.head = PatchMLP(config.width, config.feed_forward, len(QUANTILES) * config.forecast_patch)
         self.anchoring = Anchoring(config) if config.seasonal_anchors else None
+        self.blending = Blending() if config.covariates else None
         # Start from the quantiles of a standard normal, which is all that a standardised history promises.
         with torch.no_grad():
             self.head.output.weight.mul_(0.1)

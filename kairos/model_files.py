@@ -13,7 +13,7 @@ from kairos.config import KairosConfig
 from kairos.model import KairosModel
 from kairos.tensor_files import read_tensors, write_tensors
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2  # adds `covariates`. A model without them is stored as format 1, which every release reads
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 HUB = "hf://"
 RUN_RECORD = "run.json"  # marks a run's folder, whose model is in `model`
@@ -23,8 +23,9 @@ def save_model(model: KairosModel, provenance: dict[str, Any], path: str) -> Non
     """The config goes last, so a folder that has one is whole."""
     folder = Folder(path)
     write_tensors(folder, WEIGHTS, model.state_dict())
-    content = {"format_version": MODEL_FORMAT, "model": model.config.model_dump(), "provenance": provenance}
-    folder.write_json(CONFIG, content)
+    version, absent = (MODEL_FORMAT, None) if model.config.covariates else (1, {"covariates"})
+    shape = model.config.model_dump(exclude=absent)
+    folder.write_json(CONFIG, {"format_version": version, "model": shape, "provenance": provenance})
 
 
 def upload_model(model: KairosModel, provenance: dict[str, Any], repository: str) -> None:
@@ -46,9 +47,9 @@ def load_model(source: str) -> tuple[KairosModel, dict[str, Any]]:
     try:
         content = json.loads(folder.read(CONFIG) or b"")
         version = content["format_version"]
-        if version != MODEL_FORMAT:
+        if version not in range(1, MODEL_FORMAT + 1):
             raise UserError(
-                f"{source} has model format {version}, and this release reads {MODEL_FORMAT}: "
+                f"{source} has model format {version}, and this release reads up to {MODEL_FORMAT}: "
                 "upgrade kairos-pretrain"
             )
         model = KairosModel(KairosConfig(**content["model"]))

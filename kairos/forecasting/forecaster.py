@@ -3,7 +3,7 @@
 import operator
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, get_args
 
@@ -16,6 +16,7 @@ from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.files.stores import FIRST_CONTACT
 from kairos import model_files, tensor_files
+from kairos.blending import ViewBatch, left_padded
 from kairos.config import MEDIAN, QUANTILES
 from kairos.covariates import Covariates
 from kairos.forecasting.rollout import Rollout, roll_out
@@ -86,11 +87,18 @@ class Forecaster:
         if not 1 <= operator.index(horizon) <= MAX_HORIZON:
             raise UserError(f"the horizon must be from 1 to {MAX_HORIZON:,}, not {horizon}")
         arrays, config = _as_arrays(histories), self.model.config
-        self._checked(covariates, arrays, horizon)
+        given = self._checked(covariates, arrays, horizon)
         one_round = partial(self._one_round, flip=flip)
+
+        def alone(batch: Tensor) -> Tensor:
+            return roll_out(one_round, batch, horizon, config.reach, config.context, self.rollout)
+
         forecasts = np.full((len(arrays), len(QUANTILES), horizon), np.nan)
         for rows, batch in self._batches(arrays):
-            quantiles = roll_out(one_round, batch, horizon, config.reach, config.context, self.rollout)
+            quantiles = alone(batch)
+            beside = {index: given[row] for index, row in enumerate(rows) if row in given}
+            if views := ViewBatch.find([arrays[row] for row in rows], beside, config.context):
+                self._blend(quantiles, batch, views.to(self._to_device), alone)
             forecasts[rows] = quantiles.cpu().numpy()
             if not quantiles.isfinite().all():
                 raise UserError(
@@ -160,6 +168,16 @@ class Forecaster:
             )
         return checked
 
+    def _blend(
+        self, quantiles: Tensor, batch: Tensor, views: ViewBatch, alone: Callable[[Tensor], Tensor]
+    ) -> None:
+        """Replace the quantiles of the rows that have views. Each view is rolled out before the blend."""
+        assert self.model.blending
+        scale = Scale.of(batch[views.rows])
+        own = scale.standardise(quantiles[views.rows].flatten(1)).unflatten(1, (len(QUANTILES), -1))
+        of_views = alone(views.histories.flatten(0, 1).double()).float()
+        quantiles[views.rows] = scale.restore(self.model.blending(own, of_views, views).sort(1).values)
+
     def _one_round(self, history: Tensor, steps: int, flip: bool) -> Tensor:
         scale = Scale.of(history)
         standardised = scale.standardise(history)
@@ -182,10 +200,11 @@ class Forecaster:
         order = sorted(recent.keys() - empty, key=lambda row: (-len(recent[row]), row))
         for first in range(0, len(order), self.batch_size):
             rows = order[first : first + self.batch_size]
-            batch = np.full((len(rows), len(recent[rows[0]])), np.nan)
-            for line, row in zip(batch, rows, strict=True):
-                line[-len(recent[row]) :] = recent[row]
-            yield rows, torch.from_numpy(batch).to(self.model.forecast_tokens.device)
+            batch = left_padded([recent[row] for row in rows], len(recent[rows[0]]))
+            yield rows, self._to_device(torch.from_numpy(batch))
+
+    def _to_device(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.model.forecast_tokens.device)
 
 
 def _as_arrays(histories: Iterable[ArrayLike]) -> list[np.ndarray]:

@@ -13,8 +13,15 @@ from kairos.training.ranks import rank, sum_over_ranks, world_size
 from kairos.training.settings import TrainSettings
 
 MOMENTUM = 0.9
-# Output layers, and the coarser experts, whose wide inputs cost Muon more time than they repay.
-NOT_MUON = ("head.output", "head.skip", "anchoring.gates", *(f"tokenizer.experts.{i}" for i in range(1, 10)))
+# Output layers; the coarser experts, whose wide inputs cost Muon more time than they repay; and the
+# blending network, which has no gradient in a step without covariates.
+NOT_MUON = (
+    "head.output",
+    "head.skip",
+    "anchoring.gates",
+    *(f"tokenizer.experts.{i}" for i in range(1, 10)),
+    "blending",
+)
 
 
 def orthogonalise(x: Tensor) -> Tensor:

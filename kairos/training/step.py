@@ -1,6 +1,6 @@
 """One optimiser step over all ranks. On a GPU, nothing in it waits for the device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple, Protocol
 
@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from kairos.blending import ViewBatch
 from kairos.loss import weigh_by_sharpness, window_loss
-from kairos.model import KairosModel
+from kairos.model import KairosModel, Output
 from kairos.scaling import Scale
 from kairos.training.memory import windows_that_fit
 from kairos.training.optimizers import make_optimizers
@@ -27,6 +28,9 @@ class Batch(Protocol):
     def target(self) -> np.ndarray: ...  # [windows, horizon]
     @property
     def sources(self) -> dict[str, int]: ...  # how many came from each stratum
+    @property
+    def companions(self) -> Mapping[int, tuple[np.ndarray, np.ndarray]]:
+        """By row, where there are any: covariates [count, context + horizon], and which are categorical."""
 
 
 class StepResult(NamedTuple):
@@ -47,15 +51,36 @@ class Objective(nn.Module):
         self.model, self.static, self.bf16 = model, static, settings.precision == "bf16"
         self.sharpness_power = settings.sharpness_power
 
-    def forward(self, history: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, history: Tensor, target: Tensor, views: ViewBatch | None) -> tuple[Tensor, Tensor]:
+        """Every window trains the forecast without covariates. One with views trains the blend as well."""
         scale = Scale.of(history)
+        quantiles, load, tokens = self._forecast(scale.standardise(history), target.shape[1])
+        plain, total = self._losses(quantiles, target, scale)
+        if views:
+            blend = self._blend(quantiles.detach()[views.rows], views)
+            of_blend = self._losses(blend, target[views.rows], Scale(*(each[views.rows] for each in scale)))
+            plain, total = plain.index_copy(0, views.rows, of_blend[0]), total + of_blend[1]
+        return total, torch.cat([torch.stack([plain.sum(), tokens.float()]), load])
+
+    def _forecast(self, history: Tensor, horizon: int) -> Output:
         with torch.autocast(history.device.type, torch.bfloat16, enabled=self.bf16):
-            quantiles, load, tokens = self.model(scale.standardise(history), target.shape[1], self.static)
-        loss = window_loss(quantiles, target, scale)
-        statistics = torch.cat([torch.stack([loss.detach().sum(), tokens.float()]), load])
+            return self.model(history, horizon, self.static)
+
+    def _losses(self, quantiles: Tensor, target: Tensor, scale: Scale) -> tuple[Tensor, Tensor]:
+        """Each window's plain loss, detached, and the sum to minimise."""
+        loss = weighted = window_loss(quantiles, target, scale)
         if self.sharpness_power:
-            loss = weigh_by_sharpness(loss, quantiles, target, self.sharpness_power)
-        return loss.sum(), statistics
+            weighted = weigh_by_sharpness(loss, quantiles, target, self.sharpness_power)
+        return loss.detach(), weighted.sum()
+
+    @torch.compiler.disable  # the number of views changes with every step
+    def _blend(self, alone: Tensor, views: ViewBatch) -> Tensor:
+        assert self.model.blending
+        with torch.no_grad():  # a backward pass through three more forecasts would triple their cost
+            histories = views.histories.flatten(0, 1)
+            scale = Scale.of(histories)
+            of_views = scale.restore(self._forecast(scale.standardise(histories), alone.shape[-1]).quantiles)
+        return self.model.blending(alone.sort(1).values, of_views.sort(1).values, views)
 
 
 class Trainer:
@@ -85,10 +110,10 @@ class Trainer:
         for parameter in self._parameters:
             parameter.grad = None
         sums = []
-        for index, (history, target) in enumerate(passes, 1):
+        for index, inputs in enumerate(passes, 1):
             later = isinstance(self._parallel, DistributedDataParallel) and index < len(passes)
             with self._parallel.no_sync() if later else nullcontext():  # type: ignore[operator]
-                loss, statistics = self._forward(history, target)
+                loss, statistics = self._forward(*inputs)
                 (loss * (world_size() / settings.batch_size)).backward()  # DDP divides by the ranks
             sums.append(statistics)
         totals = sum_over_ranks(torch.stack(sums).sum(0))
@@ -113,19 +138,28 @@ class Trainer:
         """The mean loss of all ranks' validation windows."""
         sums = torch.zeros(2, device=self.device)
         for batch in batches:
-            for history, target in self._passes(batch):
-                sums[0] += self.objective(history, target)[1][0]
+            for history, target, views in self._passes(batch):
+                sums[0] += self.objective(history, target, views)[1][0]
                 sums[1] += len(history)
         loss, windows = sum_over_ranks(sums).tolist()
         return loss / windows
 
-    def _passes(self, batch: Batch) -> list[tuple[Tensor, Tensor]]:
+    def _passes(self, batch: Batch) -> list[tuple[Tensor, Tensor, ViewBatch | None]]:
+        """History, target and views, in micro-batches. The views are found on the host, from its arrays."""
         count = -(-len(batch.history) // self.micro_batch_size)
-        history, target = (self._to_device(array).chunk(count) for array in (batch.history, batch.target))
-        return list(zip(history, target, strict=True))
+        size, passes = -(-len(batch.history) // count), []
+        for first in range(0, len(batch.history), size):
+            # A copy, as Ray's buffers are read-only.
+            history, target = (array[first : first + size].copy() for array in (batch.history, batch.target))
+            beside = {
+                row - first: x for row, x in sorted(batch.companions.items()) if 0 <= row - first < size
+            }
+            views = ViewBatch.find(list(history), beside, self.model.config.context)
+            on_device = [self._to_device(torch.from_numpy(array)) for array in (history, target)]
+            passes.append((on_device[0], on_device[1], views and views.to(self._to_device)))
+        return passes
 
-    def _to_device(self, array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(array.copy())  # Ray's buffers are read-only
+    def _to_device(self, tensor: Tensor) -> Tensor:
         return (
             tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
         )

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -29,8 +28,8 @@ class Windows:
     values: np.ndarray  # float32 [slots, context + horizon], NaN where missing
     context: int
     strata: np.ndarray  # [slots]
-    covariate_slots: int = 0
     # By row of `values`: float32 [members, context + horizon], and which of the members are categorical.
+    # NaN where missing, and in the future of every member that is not known.
     companions: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
     @property
@@ -44,34 +43,6 @@ class Windows:
     @property
     def sources(self) -> dict[str, int]:
         return dict(zip(STRATA, np.bincount(self.strata, minlength=len(STRATA)).tolist(), strict=True))
-
-    @property
-    def grouped(self) -> np.ndarray:
-        """The rows that have covariates, in rising order."""
-        return np.array(sorted(self.companions), np.int64)
-
-    @cached_property
-    def covariates(self) -> np.ndarray | None:
-        """float32 [grouped, covariate_slots, context + horizon], or None if no window has any.
-
-        NaN where missing, in unused slots, and in the future of every member that is not known.
-        """
-        if not self.companions:
-            return None
-        padded = np.full(
-            (len(self.companions), self.covariate_slots, self.values.shape[1]), np.nan, np.float32
-        )
-        for slots, (_, (members, _)) in zip(padded, sorted(self.companions.items()), strict=True):
-            slots[: len(members)] = members
-        return padded
-
-    @property
-    def categorical(self) -> np.ndarray:
-        """bool [grouped, covariate_slots]."""
-        padded = np.zeros((len(self.companions), self.covariate_slots), bool)
-        for slots, (_, (_, flags)) in zip(padded, sorted(self.companions.items()), strict=True):
-            slots[: len(flags)] = flags
-        return padded
 
 
 class Stream:
@@ -103,7 +74,6 @@ class Stream:
                 np.empty((len(slots), context + horizon), np.float32),
                 context,
                 np.empty(len(slots), np.int8),
-                self.covariate_slots,
             )
             for context, horizon in shapes.tolist()
         ]

@@ -9,7 +9,7 @@ import numpy as np
 from synth.dice import Dice
 from synth.drawing import check_numbers, check_ranges
 from synth.groups import signals
-from synth.groups.causes import Member, Role, cause, delayed
+from synth.groups.causes import Recorded, Role, delayed, draw_cause
 from synth.groups.ranges import Decoy, GroupRanges
 from synth.groups.signals import Clock
 from synth.processes import events, hold, standardise
@@ -57,7 +57,7 @@ def _group(seed: int, index: int, longest: int, ranges: GroupRanges) -> Group:
     largest = own.log_uniform("effect", ranges.effect)
     for number, dice in enumerate(dices[:causes]):
         kind = dice.choice("kind", ranges.kinds).item()
-        member, its_effect = cause(dice, kind, clock, ranges)
+        member, its_effect = draw_cause(dice, kind, clock, ranges)
         members.append(member)
         effect += its_effect * dice.keep(
             "size", largest * (dice.log_uniform("size", (0.15, 1)) if number else 1)
@@ -69,7 +69,7 @@ def _group(seed: int, index: int, longest: int, ranges: GroupRanges) -> Group:
     for dice in dices[causes:]:
         kind = dice.choice("kind", ranges.decoy_kinds).item()
         members.append(_decoy(dice, kind, clock, ranges, target, members, effect, is_open))
-    members = [Member(target, "target"), *members]
+    members = [Recorded(target, "target"), *members]
     members = [_with_gaps(dice, member, ranges) for dice, member in zip([own, *dices], members, strict=True)]
     return Group(
         np.concatenate([member.values for member in members], dtype=np.float32),
@@ -121,33 +121,33 @@ def _decoy(
     clock: Clock,
     ranges: GroupRanges,
     target: np.ndarray,
-    others: list[Member],
+    others: list[Recorded],
     effect: np.ndarray,
     is_open: np.ndarray,
-) -> Member:
+) -> Recorded:
     """A member that does not move the target, though some kinds tell of it."""
     role: Role = "past" if dice.chance("past", ranges.past_probability).item() else "known"
     blur = dice.log_uniform("blur", (0.05, 1)) * signals.wander(dice, "blur", clock, (0.05, 5))
     numeric = [member for member in others if not member.categorical]
     if kind == "related":  # another target of the same causes, which may feel them earlier
         early = dice.sometimes("earlier_by", 0.4, (1, max(clock.unit, 8))).item()
-        return Member(_target(dice, clock, delayed(effect, -int(early)), is_open, ranges), "target")
+        return Recorded(_target(dice, clock, delayed(effect, -int(early)), is_open, ranges), "target")
     if kind == "consequence":  # as customers are of sales: known only afterwards
-        return Member(standardise(target.copy()) + blur, "past")
+        return Recorded(standardise(target.copy()) + blur, "past")
     if kind == "redundant" and numeric:
         original = numeric[dice.below("copies", len(numeric)).item()]
         return replace(original, values=standardise(original.values.copy()) + blur)
     if kind == "spurious":  # it trends, and follows the seasons, as the target does
         yearly = dice.sometimes("yearly", 0.5, (0.3, 3)) * signals.year(dice, clock)
-        return Member(signals.trend(dice, clock) + yearly + 0.2 * blur, role)
+        return Recorded(signals.trend(dice, clock) + yearly + 0.2 * blur, role)
     if dice.chance("white", 0.25).item():
-        return Member(dice.noise("white", clock.length), role)
-    return cause(
+        return Recorded(dice.noise("white", clock.length), role)
+    return draw_cause(
         dice, dice.choice("like", ("driver", "driver", "promotion", "holiday", "state")).item(), clock, ranges
     )[0]
 
 
-def _with_gaps(dice: Dice, member: Member, ranges: GroupRanges) -> Member:
+def _with_gaps(dice: Dice, member: Recorded, ranges: GroupRanges) -> Recorded:
     """Runs of missing points, up to a fifth of all. A covariate may also start late."""
     if not dice.chance("gaps", ranges.gap_probability).item() or member.categorical:
         return member

@@ -15,16 +15,16 @@ Role = Literal["target", "past", "known"]
 
 
 @dataclass(frozen=True)
-class Member:
+class Recorded:
     values: np.ndarray  # [1, time]
     role: Role = "known"
     categorical: bool = False
 
 
-def cause(dice: Dice, kind: Cause, clock: Clock, ranges: GroupRanges) -> tuple[Member, np.ndarray]:
+def draw_cause(dice: Dice, kind: Cause, clock: Clock, ranges: GroupRanges) -> tuple[Recorded, np.ndarray]:
     """The member and its effect [1, time], of about unit size. A closure's effect is left to the caller."""
     if kind == "closure":
-        return Member(signals.openings(dice, clock)), np.zeros((1, clock.length), np.float32)
+        return Recorded(signals.openings(dice, clock)), np.zeros((1, clock.length), np.float32)
     member, effect = {"driver": _driver, "trend": _trend}.get(kind, _event)(dice, kind, clock, ranges)
     if dice.chance("modulated", ranges.modulated_probability).item():
         effect = effect * np.maximum(
@@ -40,7 +40,7 @@ def delayed(values: np.ndarray, steps: int) -> np.ndarray:
     return values[:, (np.arange(values.shape[1]) - steps).clip(0, values.shape[1] - 1)]
 
 
-def _driver(dice: Dice, kind: Cause, clock: Clock, ranges: GroupRanges) -> tuple[Member, np.ndarray]:
+def _driver(dice: Dice, kind: Cause, clock: Clock, ranges: GroupRanges) -> tuple[Recorded, np.ndarray]:
     driver = signals.weather(dice, clock)
     felt = driver
     if dice.chance("inertia", ranges.inertia_probability).item():
@@ -61,25 +61,25 @@ def _driver(dice: Dice, kind: Cause, clock: Clock, ranges: GroupRanges) -> tuple
 
     error = dice.sometimes("forecast_error", ranges.forecast_probability, (0.05, 0.8))
     recorded = driver + error * signals.wander(dice, "error", clock, (0.05, 2))
-    return Member(recorded, "past" if past else "known"), standardise(felt.copy())
+    return Recorded(recorded, "past" if past else "known"), standardise(felt.copy())
 
 
-def _trend(dice: Dice, kind: Cause, clock: Clock, ranges: GroupRanges) -> tuple[Member, np.ndarray]:
+def _trend(dice: Dice, kind: Cause, clock: Clock, ranges: GroupRanges) -> tuple[Recorded, np.ndarray]:
     """A trend that the target shares, so that the two are cointegrated."""
     shared = signals.trend(dice, clock)
     own = dice.log_uniform("own", (0.01, 0.3)) * signals.wander(dice, "own", clock, (0.5, 20))
-    return Member(
+    return Recorded(
         shared + own, "past" if dice.chance("past", ranges.past_probability).item() else "known"
     ), shared
 
 
-def _event(dice: Dice, kind: Cause, clock: Clock, ranges: GroupRanges) -> tuple[Member, np.ndarray]:
+def _event(dice: Dice, kind: Cause, clock: Clock, ranges: GroupRanges) -> tuple[Recorded, np.ndarray]:
     """Promotions, holidays and states. A rare event needs a large effect to matter, so it counts double."""
     if kind == "promotion":
-        member = Member(signals.promotions(dice, clock))
+        member = Recorded(signals.promotions(dice, clock))
         effect = 2 * member.values
     elif kind == "state":
-        member = Member(signals.states(dice, clock), categorical=True)
+        member = Recorded(signals.states(dice, clock), categorical=True)
         effect = dice.noise("effects", 8)[0, member.values.astype(np.int64)]
     else:
         codes = signals.holidays(dice, clock)
@@ -91,7 +91,7 @@ def _event(dice: Dice, kind: Cause, clock: Clock, ranges: GroupRanges) -> tuple[
             "names": codes,
             "names or none": np.where(codes > 0, codes - 1, np.nan),
         }
-        member = Member(values[coding], categorical=coding != "flag")
+        member = Recorded(values[coding], categorical=coding != "flag")
     if dice.chance("shifted", ranges.shifted_probability).item():  # buying ahead, and the dip afterwards
         echo = delayed(effect, clock.unit * dice.choice("echo_after", (-1, 1)).item())
         effect = effect + dice.uniform("echo", (-0.7, 0.7)) * echo

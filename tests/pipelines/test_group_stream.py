@@ -88,14 +88,14 @@ def test_under_every_augmentation_members_stay_aligned_and_categories_valid(tmp_
         member("a/code", np.arange(LENGTH) % 7 * 2.0, "known", categorical=True),
     ]
     for step in steps_of(stream_of(build_of(tmp_path / "corpus", series))):
-        assert step.grouped.tolist() == list(range(6))
-        assert step.categorical.tolist() == [[False, False, True, False]] * 6
-        for target, (known, past, code, unused) in zip(step.values, step.covariates, strict=True):
+        assert sorted(step.companions) == list(range(6))
+        for row, ((known, past, code), categorical) in step.companions.items():
+            target = step.values[row]
+            assert categorical.tolist() == [False, False, True]
             for other in (known, -past):
                 both = ~np.isnan(target + other)
                 assert np.corrcoef(target[both], other[both])[0, 1] > 0.99999
             assert np.isnan(past[step.context :]).all()
-            assert np.isnan(unused).all()
             assert np.array_equal(np.isnan(known[step.context :]), np.isnan(target[step.context :]))
             assert set(code[~np.isnan(known)]) <= set(range(0, 14, 2))
 
@@ -110,7 +110,7 @@ def test_only_a_known_members_future_reaches_the_model(shops, monkeypatch, role)
     same, same_target = [], []
     for at in np.ndindex(visits.step.shape):
         was = before[visits.step[at]]
-        if was.covariates is None:
+        if not was.companions:
             continue
         changed = stored.copy()
         for offset, length in rows:
@@ -118,7 +118,7 @@ def test_only_a_known_members_future_reaches_the_model(shops, monkeypatch, role)
             future[:] = np.where(np.arange(len(future)) % 9 == 8, np.nan, 1000 + 50 * future)
         monkeypatch.setattr(shops.store, "read", lambda ranges, x=changed: [x[a:b] for _, a, b in ranges])
         now = stream.round(0, range(1))[visits.step[at]]
-        shown = (was.history, now.history), (was.covariates, now.covariates)
+        shown = (was.history, now.history), (was.companions[0][0], now.companions[0][0])
         same.append(all(np.array_equal(*pair, equal_nan=True) for pair in shown))
         same_target.append(np.array_equal(was.target, now.target, equal_nan=True))
     assert len(same) > 15
@@ -136,12 +136,9 @@ def test_any_split_over_workers_gives_the_same_group_windows_from_any_step(shops
             slots = stream.slots(rank, ranks)
             step = pickle.loads(pickle.dumps(next(stream.from_step(number, slots))))
             np.testing.assert_array_equal(step.values, whole[number].values[slots])
-            found |= {
-                slots[row]: (step.covariates[n], step.categorical[n]) for n, row in enumerate(step.grouped)
-            }
-        assert list(found) == whole[number].grouped.tolist()
-        np.testing.assert_array_equal([values for values, _ in found.values()], whole[number].covariates)
-        np.testing.assert_array_equal([flags for _, flags in found.values()], whole[number].categorical)
+            found |= {slots[row]: members for row, members in step.companions.items()}
+        assert found
+        np.testing.assert_equal(found, whole[number].companions)
 
 
 @pytest.mark.ray
@@ -149,16 +146,16 @@ def test_ray_data_delivers_the_same_group_windows_from_any_step(shops, ray_insta
     stream = stream_of(shops)
     wanted = [step for number in range(2) for step in stream.round(number, range(2, 5))][27:]
     for found, step in zip(ray_batches(stream, range(2, 5), 27), wanted, strict=True):
-        for name in ("values", "grouped", "covariates", "categorical"):
-            np.testing.assert_array_equal(getattr(found, name), getattr(step, name))
+        for name in ("values", "companions"):
+            np.testing.assert_equal(getattr(found, name), getattr(step, name))
 
 
 def test_windows_without_covariates_are_those_of_a_model_that_takes_none(shops):
     augment, lone = ALWAYS | {"mixup": 0}, 0  # a partner with covariates is never reversed
     without, with_them = (steps_of(stream_of(shops, augment, covariates)) for covariates in (False, True))
     for plain, step in zip(without, with_them, strict=True):
-        rows = np.setdiff1d(range(6), step.grouped)
-        assert plain.covariates is None
+        rows = np.setdiff1d(range(6), list(step.companions))
+        assert not plain.companions
         np.testing.assert_array_equal(plain.values[rows], step.values[rows])
         lone += len(rows)
     assert lone > 10
@@ -216,7 +213,7 @@ def test_a_visit_to_a_group_costs_one_request_on_s3(bucket):
     corpus = build_of(f"{bucket}/corpus", [one for n in range(20) for one in shop(f"s{n}", n)])
     stream = stream_of(corpus, AugmentSettings.none(), size=1)
     steps = steps_of(stream)
-    assert all(step.covariates is not None for step in steps)
+    assert all(step.companions for step in steps)
     assert (
         corpus.store.requests <= 1 + len(steps) // 2
     )  # the shard's index, and a visit for every two windows
@@ -228,7 +225,7 @@ def test_generated_groups_get_their_share_whatever_their_length(tmp_path):
         {"synthetic": {"series": 8, "groups": 12, "length": 600, "families": ["composite"]}},
     )
     stream = stream_of(corpus, size=40)
-    assert np.mean([len(step.grouped) for step in steps_of(stream)]) == pytest.approx(0.3 * 40, abs=1)
+    assert np.mean([len(step.companions) for step in steps_of(stream)]) == pytest.approx(0.3 * 40, abs=1)
     number = next(n for n, part in enumerate(corpus.manifest.parts) if part.covariates)
     visits = [stream.sampler.visits(n, range(40)) for n in range(30)]
     counts = np.unique(np.concatenate([v.start[v.part == number] for v in visits]), return_counts=True)[1]
