@@ -20,7 +20,7 @@ class Origin(NamedTuple):
     categories: tuple[str, ...] = ()  # the text that each code stands for
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)  # never changed, but not frozen: that makes it four times as slow to create
 class Series:
     item_id: str
     start: datetime | None  # None where the source has no stamps; aware where it has offsets or a zone

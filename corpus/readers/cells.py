@@ -16,6 +16,7 @@ MISSING = frozenset({
     "?", "-", "--", "---", ".", "..", "...", ":", "\u2013", "\u2014", "\\n",
     "#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!", "#null!", "#name?",
 })  # fmt: skip
+TEXT_TYPES = {kind.id for kind in (pa.string(), pa.large_string(), pa.dictionary(pa.int32(), pa.string()))}
 
 
 class BadCell(UserError):
@@ -36,7 +37,7 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 def is_text(kind: pa.DataType) -> bool:
     """Plain or dictionary-encoded. Dictionaries of anything else are decoded when they are read."""
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_dictionary(kind)
+    return kind.id in TEXT_TYPES
 
 
 def plain(column: pa.Array) -> pa.Array:

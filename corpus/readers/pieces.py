@@ -15,7 +15,7 @@ from corpus.readers.formats import open_file
 from corpus.readers.formats.blocks import Block, Container, bundles
 from corpus.readers.formats.memory import InMemory
 from corpus.readers.formats.time300b import RawJob, raw_jobs
-from corpus.readers.layouts.joining import SHARD, families, table_jobs
+from corpus.readers.layouts.joining import SHARD_FILE, families, table_jobs
 from corpus.readers.layouts.row_per_series import RowsJob, SeriesFile, repeated_ids
 from corpus.readers.layouts.row_per_stamp import TableJob
 from corpus.readers.layouts.series_columns import SeriesColumns, series_columns
@@ -196,14 +196,14 @@ def _jobs(
     # Writers leave shards without rows, which is no fault where other shards have some.
     filled = any(blocks for _, blocks, _ in opened)
     for container, blocks, _ in opened:
-        if not blocks and not (filled and SHARD.search(posixpath.basename(container.file.name))):
+        if not blocks and not (filled and SHARD_FILE.search(posixpath.basename(container.file.name))):
             failures.append(container.file.fault("no series here: the file has no rows of data"))
 
     shards = defaultdict(list)
     for container, blocks, layout in opened:
         if layout:
             folder, name = posixpath.split(container.file.name)
-            shards[posixpath.join(folder, SHARD.sub("*", name))].append((container, blocks, layout))
+            shards[posixpath.join(folder, SHARD_FILE.sub("*", name))].append((container, blocks, layout))
     tables = list(
         families(
             [(container, blocks) for container, blocks, layout in opened if blocks and not layout], options

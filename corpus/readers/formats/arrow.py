@@ -12,7 +12,7 @@ from corpus.readers.formats.blocks import COSTLY_CUT, Block, cut
 from corpus.readers.options import ReadOptions
 from corpus.readers.source_file import File
 
-MARKER = b"\xff\xff\xff\xff"  # begins every message
+CONTINUATION = b"\xff\xff\xff\xff"  # begins every message
 
 
 class Message(NamedTuple):
@@ -45,10 +45,12 @@ class Arrow:
                 raise UserError("truncated: the Arrow footer is missing")
             start = len(head) - len(head[6:].lstrip(b"\0"))
             self.last = file.size - 10 - int.from_bytes(tail[:4], "little")
-        if self.has_footer and not head[start:].startswith(MARKER):
+        if self.has_footer and not head[start:].startswith(CONTINUATION):
             # polars writes a file's schema bare, so only the footer says where the next message is.
             self.first = min(_message_starts(file.read(self.last, file.size)), default=self.last)
-            self.schema_message = MARKER + (self.first - 8).to_bytes(4, "little") + file.read(8, self.first)
+            self.schema_message = (
+                CONTINUATION + (self.first - 8).to_bytes(4, "little") + file.read(8, self.first)
+            )
         elif message := self.message(start):
             self.first, self.schema_message = message.stop, file.read(start, message.stop)
         else:
@@ -59,7 +61,7 @@ class Arrow:
         data = self.file.read(start, min(start + 4096, self.last)) if start < self.last else b""
         if not data or data[4:8] == bytes(4):
             return None
-        if not data.startswith(MARKER[: len(data)]):
+        if not data.startswith(CONTINUATION[: len(data)]):
             raise UserError("damaged, or not an Arrow file or stream")
         body = start + 8 + int.from_bytes(data[4:8], "little")
         if body <= self.last:

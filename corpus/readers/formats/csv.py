@@ -13,15 +13,16 @@ import pyarrow.csv
 from corpus.errors import UserError
 from corpus.readers.cells import blanked, cast, is_text
 from corpus.readers.formats.blocks import Block, byte_ranges, too_long
-from corpus.readers.formats.csv_head import LONGEST_ROW, read_head, rows_of
+from corpus.readers.formats.csv_head import LONGEST_ROW, csv_rows, read_head
 from corpus.readers.numbers import is_number
 from corpus.readers.options import ReadOptions
 from corpus.readers.source_file import File
 from corpus.readers.time.parsing import is_stamp
 
 FEWEST_HEAD_LINES = 6
-BLOCK_BYTES = 8 << 20
-BLOCK_ROWS = 500  # at least, up to eight times the bytes: each column costs some microseconds in each block
+BLOCK_BYTES = 4 << 20  # parsed a tenth faster than blocks of 2 or 8 MB
+# A wide table's blocks grow, because each column costs some microseconds in each block.
+BLOCK_ROWS, LARGEST_BLOCK = 1000, 64 << 20
 COMMON_GAPS = ["", "NA", "NaN", "null"]  # any other word sends its block the slower way
 
 
@@ -29,42 +30,33 @@ class Delimited:
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.file, self.options = file, options
         with file.text(options.encoding) as stream:
-            self.head = read_head(next(self.chunks(stream, 1 << 16, FEWEST_HEAD_LINES), b""), options)
+            data, _ = next(self.chunks(stream, 1 << 16, FEWEST_HEAD_LINES), (b"", 0))
+        self.head = read_head(bytes(data), options)
         self.sep, self.schema, self.width = self.head.sep, self.head.schema, len(self.head.schema)
-        self.semicolons = self.head.semicolons
+        self.names, self.semicolons = self.schema.names, self.head.semicolons
 
-    def chunks(self, stream: IO[bytes], size: int, rows: int) -> Iterator[bytes]:
-        """Runs of whole rows: about `size` bytes, or more until they hold `rows`."""
+    def chunks(self, stream: IO[bytes], size: int, fewest: int) -> Iterator[tuple[memoryview, int]]:
+        """Runs of whole rows, and about how many: `size` bytes, or more until there are `fewest`."""
         data = b""
         while more := stream.read(max(size, len(data))):
             data += more
-            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+            end, rows = (
+                max(data.rfind(b"\n"), data.rfind(b"\r", max(0, data.rfind(b"\n")), -1)) + 1,
+                _count_rows(data),
+            )
             if len(data) - end > LONGEST_ROW:
                 raise too_long(LONGEST_ROW)
-            if not end or (len(data) < 8 * BLOCK_BYTES and _count_rows(data) < rows):
-                continue
-            # Cut outside quotes. A lone quote, as in 12", is given up on after a thousand lines.
-            if b'"' in data:
-                cut, quotes = end, _count(data[:end], b'"')
-                for _ in range(1000):
-                    if quotes % 2 == 0 or not cut:
-                        end = cut
-                        break
-                    cut, later = data.rfind(b"\n", 0, cut - 1) + 1, cut
-                    quotes -= data.count(b'"', cut, later)
-            if end:
-                yield data[:end]
+            if (rows >= fewest or len(data) >= LARGEST_BLOCK) and (end := _outside_quotes(data, end)):
+                yield memoryview(data)[:end], rows
                 data = data[end:]
         if data:
-            yield data
+            yield memoryview(data), max(1, _count_rows(data))
 
     def blocks(self, points: int) -> list[Block]:
-        blocks, start = [], self.head.size
+        blocks, start, size = [], self.head.size, min(2 * points, BLOCK_BYTES)
         with self.file.text(self.options.encoding) as stream:
             stream.read(start)
-            size = min(2 * points, BLOCK_BYTES)
-            for data in self.chunks(stream, size, BLOCK_ROWS if size == BLOCK_BYTES else 1):
-                rows = max(1, _count_rows(data))
+            for data, rows in self.chunks(stream, size, BLOCK_ROWS if size == BLOCK_BYTES else 1):
                 blocks.append(Block(start, start + len(data), rows, rows * self.width))
                 start += len(data)
         return blocks
@@ -95,7 +87,7 @@ class Delimited:
 
     def parse_by_row(self, data: bytes, columns: Sequence[str]) -> pa.Table:
         padded = zip_longest([""] * self.width, *self.uneven_rows(data), fillvalue="")
-        cells = dict(zip(self.schema.names, padded, strict=True))
+        cells = dict(zip(self.names, padded, strict=True))
         return pa.table({name: self.typed(name, pa.array(cells[name][1:], pa.string())) for name in columns})
 
     def typed(self, name: str, cells: pa.Array) -> pa.Array:
@@ -119,8 +111,8 @@ class Delimited:
 
         Finding separators is ten times as fast as parsing, and a piece of a wide file needs few columns.
         """
-        names, wanted = self.schema.names, set(columns)
-        if self.width < 200 or 2 * len(wanted) > self.width or b'"' in data:
+        names = self.names
+        if self.width < 200 or 2 * len(columns) > self.width or b'"' in data:
             return data, names
         text = np.frombuffer(data, np.uint8)
         ends = np.flatnonzero((text == ord(self.sep)) | (text == ord("\n"))) + 1
@@ -132,6 +124,7 @@ class Delimited:
             return data, names
         if ends[-1] != len(data) or _count_rows(data) * self.width != len(ends):
             return data, names
+        wanted = set(columns)
         kept = np.array([name in wanted for name in names[:-1]] + [True])  # the last cell ends the line
         runs = np.flatnonzero(np.diff(kept, prepend=False, append=False))
         cuts = np.r_[0, ends][np.arange(0, len(ends), self.width)[:, None] + runs].reshape(-1, 2).tolist()
@@ -143,7 +136,7 @@ class Delimited:
         """The rows, without comments and repeated headers. Short ones are left short."""
         header = [cell for cell in self.head.cells if cell]
         text = io.StringIO(data.decode().replace("\ufeff", ""), newline=None)
-        rows = [row or [""] for row in rows_of(text, self.sep) if row or self.head.blank_cells]
+        rows = [row or [""] for row in csv_rows(text, self.sep) if row or self.head.blank_cells]
         last = rows[-1] if rows else []
         if (
             data[-1:] not in b"\r\n"
@@ -165,6 +158,17 @@ class Delimited:
                     )
                 row = [self.sep.join(row)]  # a remark
             yield row[: self.width]
+
+
+def _outside_quotes(data: bytes, end: int) -> int:
+    """The last line's end up to `end` that is not within quotes. A lone quote, as in 12", is given up on."""
+    cut, quotes = end, _count(data[:end], b'"') if b'"' in data else 0
+    for _ in range(1000):
+        if quotes % 2 == 0 or not cut:
+            return cut
+        cut, later = data.rfind(b"\n", 0, cut - 1) + 1, cut
+        quotes -= data.count(b'"', cut, later)
+    return end
 
 
 def _count(data: bytes, byte: bytes) -> int:

@@ -5,6 +5,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -34,7 +35,7 @@ class Head(NamedTuple):
     blank_cells: bool  # an empty line is an empty cell
 
 
-def rows_of(lines: Iterable[str], sep: str) -> Any:
+def csv_rows(lines: Iterable[str], sep: str) -> Any:
     csv.field_size_limit(LONGEST_ROW)
     return csv.reader(lines, delimiter=sep, skipinitialspace=True)
 
@@ -49,7 +50,7 @@ def read_head(data: bytes, options: ReadOptions) -> Head:
     sep = options.sep or _separator(lines)
     if any(line.count(sep) >= MOST_COLUMNS for line in lines):
         raise UserError(f"a row has more than the limit of {MOST_COLUMNS:,} cells")
-    reader, rows, ends = rows_of(lines, sep), [], []
+    reader, rows, ends = csv_rows(lines, sep), [], []
     for row in reader:
         if any(cells := list(map(str.strip, row))) and not re.match(r"sep=.?$", sep.join(row[:3])):
             rows.append(cells)
@@ -108,6 +109,7 @@ def _header(rows: list[list[str]], options: ReadOptions) -> tuple[list[str], int
     """The header's cells, if there is one, and the index of the first row of data."""
     words = missing_words(options)
 
+    @cache
     def kind(cell: str) -> str:
         return (
             ""

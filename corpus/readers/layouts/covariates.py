@@ -17,7 +17,7 @@ from corpus.series import Role
 NO_CATEGORY = ["", "na", "nan", "null", "<na>", "#n/a"]  # "None" and "unknown" are categories like any other
 
 
-class Member(NamedTuple):
+class CovariateValues(NamedTuple):
     name: str
     role: Role | None
     values: np.ndarray
@@ -47,16 +47,16 @@ def parse_covariates(
     options: ReadOptions,
     semicolons: bool,
     notes: list[str],
-) -> list[Member]:
+) -> list[CovariateValues]:
     """A covariate that nobody asked for does not stop the targets from being read."""
     members = []
     for name, role, categorical in covariates:
         try:
             if categorical:
-                members.append(Member(name, role, *category_codes(columns[name])))
+                members.append(CovariateValues(name, role, *category_codes(columns[name])))
             else:
                 members.append(
-                    Member(
+                    CovariateValues(
                         name, role, covariate_numbers(name, columns[name], options, semicolons, notes), None
                     )
                 )
@@ -68,8 +68,8 @@ def parse_covariates(
 
 
 def future_rows(
-    targets: dict[str, np.ndarray], members: list[Member], edges: np.ndarray, notes: list[str]
-) -> tuple[np.ndarray, list[Member]]:
+    targets: dict[str, np.ndarray], members: list[CovariateValues], edges: np.ndarray, notes: list[str]
+) -> tuple[np.ndarray, list[CovariateValues]]:
     """Where each id's history stops, and the members with their roles settled. Rows are by id, then time.
 
     If most ids end in rows that have covariates but no target, those rows are the future.

@@ -17,7 +17,7 @@ from corpus.readers.layouts.tables import as_columns, data_rows, ids_of, partiti
 from corpus.readers.options import ReadOptions
 from corpus.readers.time.dates import AmbiguousDates
 
-SHARD = re.compile(
+SHARD_FILE = re.compile(
     r"^(part|chunk|shard)[-_.]?\d+.*|[-_]\d+-of-\d+.*|^[0-9a-f]{32}-\d+.*|^data_\d+(?=\.parquet)|^\d+_\d{6}_\d{6}.*"
 )
 PERIOD = re.compile(r"(?<![0-9a-z])(19|20)\d\d([-_]?(\d\d|[Qq]\d)){0,3}(?![0-9a-z])")
@@ -49,7 +49,7 @@ def families(parts: Sequence[FileBlocks], options: ReadOptions) -> Iterator[tupl
         named = defaultdict(list)
         for part in members:
             name = part[0].file.name
-            pattern = PERIOD.sub("*", SHARD.sub("*", posixpath.basename(name)))
+            pattern = PERIOD.sub("*", SHARD_FILE.sub("*", posixpath.basename(name)))
             above = posixpath.dirname(name)
             above = folder if "=" in above or PERIOD.search(above) else above
             named[name if options.join_files is False else posixpath.join(above, pattern)].append(part)
@@ -57,7 +57,7 @@ def families(parts: Sequence[FileBlocks], options: ReadOptions) -> Iterator[tupl
             if (
                 len(group) > 1
                 and (roles := _try_roles(group[:1], options))
-                and (roles.time or SHARD.search(posixpath.basename(group[0][0].file.name)))
+                and (roles.time or SHARD_FILE.search(posixpath.basename(group[0][0].file.name)))
             ):
                 yield pattern, group
             else:
@@ -155,5 +155,5 @@ def _is_long(parts: Sequence[FileBlocks], options: ReadOptions) -> bool:
     """Judged on one file: between files, any label would seem to tell the rows of a stamp apart."""
     roles = next(filter(None, (_try_roles([part], options) for part in parts)), None)
     return bool(
-        roles and roles.ids and (roles.time or SHARD.search(posixpath.basename(parts[0][0].file.name)))
+        roles and roles.ids and (roles.time or SHARD_FILE.search(posixpath.basename(parts[0][0].file.name)))
     )

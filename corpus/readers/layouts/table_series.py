@@ -8,7 +8,7 @@ import numpy as np
 
 from corpus.errors import UserError
 from corpus.readers.cells import BadCell, encode
-from corpus.readers.layouts.covariates import Member, future_rows
+from corpus.readers.layouts.covariates import CovariateValues, future_rows
 from corpus.readers.layouts.folding import unfolded_stamps
 from corpus.readers.layouts.grouping import Grouping, id_text
 from corpus.readers.layouts.tables import Rows
@@ -23,7 +23,7 @@ class Panel:
     """A table's numbers, with an entry for each id and stamp."""
 
     targets: dict[str, np.ndarray]
-    covariates: list[Member]
+    covariates: list[CovariateValues]
     stamps: Stamps | None
     grouping: Grouping
     prefixes: list[str]  # of each id

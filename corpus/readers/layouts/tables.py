@@ -51,9 +51,13 @@ def read_blocks(
     stored = container.schema.names
     extra = {name: value for name, value in partitions(container.file).items() if name not in stored}
     wanted = [name for name in columns or stored if name not in extra]
+    schema, odd = pa.schema([]), set[pa.DataType]()
     with container.file.parsing():
         for block, table in container.read(blocks, wanted or stored[:1]):
-            if odd := {kind for kind in set(table.schema.types) if _plainest(kind) != kind}:
+            if not table.schema.equals(schema):
+                schema = table.schema
+                odd = {kind for kind in set(schema.types) if _plainest(kind) != kind}
+            if odd:
                 arrays = [_converted(column) if column.type in odd else column for column in table.columns]
                 table = pa.table(arrays, names=table.column_names)
             for name, value in reversed(extra.items()):

@@ -211,7 +211,7 @@ def _resolve(
     low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
     present = ~np.isnan(values)
     count = np.maximum(1, np.add.reduceat(present, starts, dtype=np.int64))
-    if not how and (count[low < high] - 1).sum() > max(2, len(values) // 3):
+    if not how and (count[low < high] - 1).sum() > max(2, len(values) // 5):
         raise UserError(
             f"many stamps of {item_id} repeat with different values; name the column that tells the series "
             "apart with --id-column, join the columns that hold the time with --time-column A+B, or combine "
