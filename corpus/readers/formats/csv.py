@@ -73,14 +73,15 @@ class Delimited:
             return self.parse_by_row(data, columns)
         narrow, names = self.narrowed(data, columns)
         # A repeated header fails to parse as numbers or stamps. Among text it has to be looked for.
-        typed = not all(is_text(self.schema.field(name).type) for name in columns)
+        types = self.schema if len(columns) == self.width else pa.schema(map(self.schema.field, columns))
+        typed = not all(is_text(field.type) for field in types)
         if typed:
             with suppress(pa.ArrowInvalid):
-                return self.parse_evenly(narrow, names, columns, self.schema)
+                return self.parse_evenly(narrow, names, columns, types)
         if not (self.head.line and self.head.line in data):
             with suppress(pa.ArrowInvalid):
                 table = self.parse_evenly(
-                    narrow, names, columns, dict.fromkeys(names, pa.string()) if typed else self.schema
+                    narrow, names, columns, dict.fromkeys(names, pa.string()) if typed else types
                 )
                 return pa.table({name: self.typed(name, table[name].combine_chunks()) for name in columns})
         return self.parse_by_row(data, columns)
