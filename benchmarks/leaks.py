@@ -4,24 +4,30 @@
 
 Half of the datasets play the benchmark. Their series are disguised and searched for, and count as found
 only if the match names a series with the same content. The other datasets are the bystanders, and then
-the halves change places. Datasets that are known to share series must be on the same side: --related.
+the halves change places. The matcher was tuned with the first half as the benchmark: --second-half plants
+copies of the other. Datasets that are known to share series must be on the same side: --related.
 """
 
 import argparse
 import pickle
 import time
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from corpus.matching import LeakIndex
+from corpus.matching.months import month_starts
 from corpus.packed import Packed
 from corpus.readers import read_series
+from corpus.series import Series
 
 Rng = np.random.Generator
 Disguise = Callable[[np.ndarray, Rng], np.ndarray]
 FACTORS = (2, 3, 4, 6, 7, 12, 24)
+FIRST_DAY = datetime(1970, 3, 11)  # every series is taken to be daily from this day
 
 
 def crop(x: np.ndarray, rng: Rng) -> np.ndarray:
@@ -63,6 +69,31 @@ def resample(how: str) -> Disguise:
     return disguise
 
 
+def weekdays(x: np.ndarray, rng: Rng) -> np.ndarray:
+    return x[(np.arange(len(x)) + rng.integers(7)) % 7 < 5]
+
+
+def logarithm(x: np.ndarray, rng: Rng) -> np.ndarray:
+    low = np.nanmin(x)
+    return np.log(x) if low > 0 else np.log1p(x - low)
+
+
+def patched(how: str, which: str = "random") -> Disguise:
+    """A fifth of the points, or the weekends, are lost and then filled in."""
+
+    def disguise(x: np.ndarray, rng: Rng) -> np.ndarray:
+        time = np.arange(len(x)) + rng.integers(35)
+        lost = {"random": rng.random(len(x)) < 0.2, "fifth": time % 5 == 0, "weekends": time % 7 >= 5}[which]
+        left = pd.Series(np.where(lost, np.nan, x))
+        return (left.fillna(left.mean()) if how == "mean" else getattr(left, how)()).to_numpy()
+
+    return disguise
+
+
+def monthly(x: np.ndarray, rng: Rng) -> np.ndarray:
+    return pd.Series(x, pd.date_range(FIRST_DAY, periods=len(x))).resample("MS").sum().to_numpy()
+
+
 def chain(*disguises: Disguise) -> Disguise:
     def disguise(x: np.ndarray, rng: Rng) -> np.ndarray:
         for step in disguises:
@@ -84,11 +115,32 @@ CASES: dict[str, tuple[Disguise, Disguise, int]] = {
     **{f"corpus is the {how}": (resample(how), chain(), 202) for how in ("sum", "mean", "stride")},
     **{f"benchmark is the {how}": (chain(), resample(how), 202) for how in ("sum", "mean", "stride")},
 }
+REWRITTEN: dict[str, tuple[Disguise, Disguise, int]] = {
+    "weekends dropped": (weekdays, chain(), 100),
+    "running total": (lambda x, _: np.nancumsum(x), chain(), 100),
+    "differences": (lambda x, _: np.diff(x), chain(), 100),
+    "logarithm": (logarithm, chain(), 100),
+    "newest first": (lambda x, _: x[::-1], chain(), 100),
+    "a fifth interpolated": (patched("interpolate"), chain(), 100),
+    "a fifth filled forward": (patched("ffill"), chain(), 100),
+    "every fifth interpolated": (patched("interpolate", "fifth"), chain(), 100),
+    "days summed to months": (monthly, chain(), 730),
+}
 HARDER: dict[str, tuple[Disguise, Disguise, int]] = {
     "rounded to 1/2 of a change": (rounded(0.5), chain(), 100),
     "mean, cropped, rescaled, rounded": (chain(resample("mean"), crop, rounded(0.1), rescale), chain(), 400),
     "mean, 5% missing": (chain(resample("mean"), gaps), chain(), 202),
     "last 25 points, rescaled": (chain(lambda x, _: x[-25:], rescale), lambda x, _: x[-40:], 40),
+    "a fifth filled with the mean": (patched("mean"), chain(), 100),
+    "weekends filled forward": (patched("ffill", "weekends"), chain(), 100),
+    "interpolated, cropped, rescaled": (chain(patched("interpolate"), crop, rescale), chain(), 200),
+    "differences, cropped, rescaled": (chain(lambda x, _: np.diff(x), crop, rescale), chain(), 200),
+    "40 points, a fifth interpolated": (
+        chain(lambda x, _: x[-40:], patched("interpolate")),
+        lambda x, _: x[-40:],
+        40,
+    ),
+    "40 points, differences": (lambda x, _: np.diff(x[-40:]), lambda x, _: x[-40:], 40),
 }
 
 
@@ -99,7 +151,8 @@ def recall(originals: list[np.ndarray], case: tuple[Disguise, Disguise, int], co
         x for x in originals if len(x) >= shortest and np.sum(np.abs(np.diff(x)) > 0) >= shortest // 2
     ]
     chosen = [eligible[i][:20_000].astype(np.float64) for i in rng.permutation(len(eligible))[:count]]
-    index = LeakIndex.build((str(i), in_benchmark(x, rng)) for i, x in enumerate(chosen))
+    benchmark = [Series(str(i), FIRST_DAY, "D", in_benchmark(x, rng)) for i, x in enumerate(chosen)]
+    index = LeakIndex.build((one.item_id, one.values, month_starts(one)) for one in benchmark)
     matches = index.match(Packed.of([in_corpus(x, rng).astype(np.float32) for x in chosen]))
     return sum(same_content(chosen[m.series], chosen[int(m.benchmark)]) for m in matches), len(chosen)
 
@@ -111,10 +164,10 @@ def same_content(a: np.ndarray, b: np.ndarray) -> bool:
     return np.corrcoef(np.nan_to_num(np.diff(a)), np.nan_to_num(np.diff(b)))[0, 1] > 0.999
 
 
-def false_matches(benchmark: list[tuple[str, np.ndarray]], bystanders: list[tuple[str, np.ndarray]]) -> None:
-    packed = Packed.of([x.astype(np.float32) for _, x in bystanders])
+def false_matches(benchmark: list[tuple[str, Series]], bystanders: list[tuple[str, Series]]) -> None:
+    packed = Packed.of([one.values.astype(np.float32) for _, one in bystanders])
     started = time.process_time()
-    index = LeakIndex.build(benchmark)
+    index = LeakIndex.build((name, one.values, month_starts(one)) for name, one in benchmark)
     built = time.process_time()
     matches = index.match(packed)
     searched = time.process_time()
@@ -134,19 +187,23 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder of datasets")
     parser.add_argument("--copies", type=int, default=1000, help="per disguise")
     parser.add_argument("--related", nargs="+", default=[], help="groups of dataset name prefixes")
+    parser.add_argument("--second-half", action="store_true", help="plant copies of the other datasets")
     args = parser.parse_args()
     datasets = [
-        [(f"{path.name}/{series.item_id}", series.values) for series in read_series(str(path))]
+        [(f"{path.name}/{series.item_id}", series) for series in read_series(str(path))]
         for path in sorted(args.data.iterdir())
     ]
     alias = {prefix[:3]: group[:3] for group in args.related for prefix in group.split(",")}
     source = {name: alias.get(name[:3], name[:3]) for dataset in datasets for name, _ in dataset}
-    first = sorted(set(source.values()))[::2]
+    first = sorted(set(source.values()))[args.second_half :: 2]
     benchmark = [item for dataset in datasets for item in dataset if source[item[0]] in first]
     bystanders = [item for dataset in datasets for item in dataset if source[item[0]] not in first]
 
-    for title, cases in (("all disguises", CASES), ("all harder ones", HARDER)):
-        results = {name: recall([x for _, x in benchmark], case, args.copies) for name, case in cases.items()}
+    for title, cases in (("all disguises", CASES), ("all rewrites", REWRITTEN), ("all harder ones", HARDER)):
+        results = {
+            name: recall([one.values for _, one in benchmark], case, args.copies)
+            for name, case in cases.items()
+        }
         for name, (found, planted) in [*results.items(), (title, np.sum(list(results.values()), 0))]:
             print(f"{name:40} {found:6} of {planted:6}  {found / planted:.1%}")
 

@@ -92,6 +92,9 @@ def report(built: Built, seconds: float) -> None:
     say(f"tiers   {'  '.join(f'{tier}: {count:,}' for tier, count in enumerate(by_tier, 1))}")
     if any(dataset.origin == "real" for dataset in manifest.datasets):
         say(f"leaks   checked against {against}" if against else "leaks   unchecked (see --exclude)")
+    if built.sentinels:
+        fate = "were kept" if manifest.recipe["keep_sentinels"] else "became gaps (see --keep-sentinels)"
+        say(f"codes   {built.sentinels:,} values such as -9999 {fate}")
     fresh = len(manifest.parts) - built.reused
     say(f"parts   {fresh:,} built, {built.reused:,} reused, in {duration(seconds)}")
     if not statuses["kept"]:

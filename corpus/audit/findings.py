@@ -22,7 +22,7 @@ FINDING_KINDS = {
     "repeats": "Add data, lower the weights, or plan a shorter run.",
     "empty-tier": "Add such data, or move the thresholds in the recipe's [tiers].",
     "missing": "Check the inferred frequency: too fine a grid reads as gaps.",
-    "sentinels": "List the code in the dataset's missing_values option.",
+    "sentinels": "Rebuild without --keep-sentinels, and they become gaps.",
     "rejected": "--query rejections gives the reasons.",
     "skipped": "Repair the files and rerun the build; manifest.json gives each cause.",
     "licence": "State each dataset's licence in the recipe.",
@@ -104,11 +104,12 @@ def _of_datasets(audit: Audit) -> Iterator[Finding]:
         "many missing values",
         over(kept, lambda r: r["missing_share"], MANY_MISSING, lambda r: percent(r["missing_share"])),
     )
-    yield Finding(
-        "sentinels",
-        "likely codes for no reading",
-        over(kept, lambda r: r["sentinel_series"], 0, _sentinel),
-    )
+    if audit.manifest.recipe.get("keep_sentinels", True):  # as every build of format 1 did
+        yield Finding(
+            "sentinels",
+            "likely codes for no reading",
+            over(kept, lambda r: r["sentinel_series"], 0, _sentinel),
+        )
     yield Finding(
         "rejected",
         "most series rejected",

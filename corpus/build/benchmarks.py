@@ -7,11 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from corpus.build.sentinels import find_sentinels
 from corpus.build.settings import SourceSettings
 from corpus.errors import UserError
 from corpus.files.stores import locate
 from corpus.files.urls import public
 from corpus.matching import LeakIndex
+from corpus.matching.leaks import Named
+from corpus.matching.months import month_starts
 from corpus.packed import Packed
 from corpus.readers import plan_source, read_piece
 from corpus.store.catalog import SCHEMA
@@ -60,7 +63,7 @@ def index_benchmarks(sources: Sequence[SourceSettings]) -> Benchmarks:
     return Benchmarks(tuple(records), index)
 
 
-def _named_series(source: SourceSettings, records: list[Benchmark]) -> Iterator[tuple[str, np.ndarray]]:
+def _named_series(source: SourceSettings, records: list[Benchmark]) -> Iterator[Named]:
     plan = plan_source(source.source, source.options)
     if plan.failures:
         raise plan.failures[0]
@@ -68,7 +71,12 @@ def _named_series(source: SourceSettings, records: list[Benchmark]) -> Iterator[
     for piece in plan.pieces:
         for series in (one for one in read_piece(piece, covariates=True) if not one.categorical):
             count, points = count + 1, points + int(np.isfinite(series.values).sum())
-            yield f"{name}/{series.item_id}", series.values
+            item, months = f"{name}/{series.item_id}", month_starts(series)
+            yield item, series.values, months
+            # A copy may have kept the series' sentinels, or have lost them, as it does in a build.
+            found = find_sentinels(Packed.of([series.values]), np.ones(1, bool))
+            if found.points[0]:
+                yield item, found.cleaned.values, months
     if not points:
         raise UserError(f"{public(source.source)}: no values to check against")
     files = tuple(sorted(map(_sha256, {file for piece in plan.pieces for file in piece.files})))

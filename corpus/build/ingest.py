@@ -27,7 +27,7 @@ from corpus.store.catalog import complete, from_parquet, to_parquet
 from corpus.store.manifest import FORMAT_VERSION, Record, StoredPart, checksum
 from corpus.store.shards import store_damage, write_part
 
-RECEIPT_VERSION = 1  # raise it when reading, scoring or matching changes, and old receipts are redone
+RECEIPT_VERSION = 2  # raise it when reading, scoring or matching changes, and old receipts are redone
 SKIP_HINT = "--skip-bad-files builds without it"
 
 SeriesBatch = tuple[Packed, pa.Table]  # series, and the catalog columns that only their source knows
@@ -75,6 +75,7 @@ class Ingested:
     receipt: Receipt
     reused: bool = False
     candidates: pa.Table | None = None  # for finding duplicates
+    sentinels: int = 0  # points that held one
 
 
 def dataset_prefix(dataset: str) -> str:
@@ -111,7 +112,7 @@ def ingest(folder: Folder, benchmarks: Benchmarks, skip_bad_files: bool, task: t
         and not earlier[0].skipped
         and not any(store_damage(folder, part) for part in earlier[0].parts)
     ):
-        return Ingested(number, earlier[0], True, _candidates(earlier[1]))
+        return Ingested(number, earlier[0], True, _candidates(earlier[1]), _sentinels(earlier[1]))
 
     remarks, parts, tables = Remarks(skip_bad_files), list[StoredPart](), []
     for batch in source.batches(remarks):
@@ -122,7 +123,7 @@ def ingest(folder: Folder, benchmarks: Benchmarks, skip_bad_files: bool, task: t
     receipt = Receipt(parts=tuple(parts), notes=tuple(remarks.notes), skipped=remarks.skipped)
     rows = pa.concat_tables(tables) if tables else complete(pa.table({}))
     write_receipt(folder, name, receipt, rows)
-    return Ingested(number, receipt, False, _candidates(rows))
+    return Ingested(number, receipt, False, _candidates(rows), _sentinels(rows))
 
 
 def _by_precision(packed: Packed, known: pa.Table) -> Iterator[tuple[Packed, pa.Table, np.ndarray]]:
@@ -183,6 +184,10 @@ def _scores(packed: Packed, rows: pa.Table) -> dict[str, pa.Array]:
         .take(places)
         .fill_null(pa.array(unscored)),
     }
+
+
+def _sentinels(rows: pa.Table) -> int:
+    return int(pc.sum(rows["sentinel_count"], min_count=0).as_py())
 
 
 def _candidates(rows: pa.Table) -> pa.Table | None:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from corpus.build.benchmarks import Benchmarks, index_benchmarks
 from corpus.build.groups import cut_between_groups
 from corpus.build.ingest import SKIP_HINT, Input, Remarks, SeriesBatch
+from corpus.build.sentinels import find_sentinels
 from corpus.build.settings import BuildSettings, DatasetSettings
 from corpus.errors import UserError
 from corpus.files.stores import FIRST_CONTACT, locate, patiently
@@ -28,11 +29,12 @@ PART_SERIES = 250_000
 class PieceInput:
     dataset: str
     piece: Piece
+    keep_sentinels: bool
     real: bool = True
 
     @property
     def key(self) -> str:
-        return self.piece.key
+        return self.piece.key + " with sentinels" * self.keep_sentinels
 
     @property
     def label(self) -> str:
@@ -41,7 +43,8 @@ class PieceInput:
     def batches(self, remarks: Remarks) -> Iterator[SeriesBatch]:
         """One batch, unless the piece holds far more than was planned."""
         series = read_piece(self.piece, remarks.notes, remarks.bad_file, covariates=True)
-        return map(batch_of, cut_between_groups(series, 2 * PIECE_POINTS, PART_SERIES, remarks.notes))
+        for some in cut_between_groups(series, 2 * PIECE_POINTS, PART_SERIES, remarks.notes):
+            yield _with_sentinels_counted(*batch_of(some), self.keep_sentinels)
 
 
 def batch_of(series: list[Series]) -> SeriesBatch:
@@ -55,6 +58,12 @@ def batch_of(series: list[Series]) -> SeriesBatch:
         "categorical": pa.array([one.categorical for one in series], pa.bool_()),
     }
     return Packed.of([one.values for one in series]), pa.table(known)
+
+
+def _with_sentinels_counted(packed: Packed, known: pa.Table, keep: bool) -> SeriesBatch:
+    found = find_sentinels(packed, ~known["categorical"].to_numpy())
+    known = known.append_column("sentinel", pa.array(found.code, from_pandas=True))
+    return packed if keep else found.cleaned, known.append_column("sentinel_count", pa.array(found.points))
 
 
 @dataclass(frozen=True)
@@ -79,7 +88,7 @@ def plan_build(
 ) -> BuildPlan:
     sources = [one for entry in settings.datasets for one in _expand(entry)]
     _check_names(settings, [source.title for source in sources] + ([generated[0].name] if generated else []))
-    planned = [_plan_dataset(source, settings.skip_bad_files) for source in sources]
+    planned = [_plan_dataset(source, settings) for source in sources]
     planned = sorted([*planned, generated] if generated else planned, key=lambda pair: pair[0].name)
     datasets = tuple(
         d.model_copy(
@@ -129,9 +138,9 @@ def _check_names(settings: BuildSettings, names: list[str]) -> None:
             raise UserError(f"a {what} is set for {name}, but no dataset has that name (closest: {closest})")
 
 
-def _plan_dataset(source: DatasetSettings, skip_bad_files: bool) -> tuple[Dataset, Sequence[Input]]:
+def _plan_dataset(source: DatasetSettings, settings: BuildSettings) -> tuple[Dataset, Sequence[Input]]:
     plan = plan_source(source.source, source.options, PIECE_POINTS)
-    if plan.failures and not skip_bad_files:
+    if plan.failures and not settings.skip_bad_files:
         raise UserError(f"{plan.failures[0]} ({SKIP_HINT})") from plan.failures[0]
     dataset = Dataset(
         name=source.title,
@@ -141,4 +150,4 @@ def _plan_dataset(source: DatasetSettings, skip_bad_files: bool) -> tuple[Datase
         inferred=tuple(plan.notes),
         skipped={failure.file: failure.cause for failure in plan.failures},
     )
-    return dataset, [PieceInput(dataset.name, piece) for piece in plan.pieces]
+    return dataset, [PieceInput(dataset.name, piece, settings.keep_sentinels) for piece in plan.pieces]

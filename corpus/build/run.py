@@ -30,6 +30,7 @@ class Built:
     corpus: Corpus
     statuses: Counter[str]  # series read, by status
     reused: int  # parts that an earlier run had finished
+    sentinels: int  # points that held a code such as -9999
 
 
 def check_rebuild(out: str, plan: BuildPlan, drop: Collection[str] = ()) -> Manifest | None:
@@ -86,7 +87,7 @@ def run_build(out: str, plan: BuildPlan, map_tasks: MapTasks = map, drop: Collec
         manifest = write_manifest(folder, manifest)
         existing.tidy(folder, old, manifest, set(names))
     reused = sum(len(result.receipt.parts) for result in results.values() if result.reused)
-    return Built(Corpus(folder, manifest), statuses, reused)
+    return Built(Corpus(folder, manifest), statuses, reused, sum(r.sentinels for r in results.values()))
 
 
 def _annotated(plan: BuildPlan, receipts: Sequence[Receipt]) -> tuple[Dataset, ...]:

@@ -59,3 +59,4 @@ class BuildSettings(BaseModel):
     weights: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = {}  # dataset: multiplier
     mixture: MixtureSettings = MixtureSettings.model_validate({})
     skip_bad_files: bool = False
+    keep_sentinels: bool = False  # store codes such as -9999 as values, not as gaps

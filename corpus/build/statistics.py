@@ -1,18 +1,10 @@
-"""What one pass over a series tells: the precision it needs, its range, its zeros, a likely sentinel."""
+"""What one pass over a series tells: the precision it needs, its range and its zeros."""
 
 import numpy as np
 import pyarrow as pa
 
 from corpus.jit import kernel
 from corpus.packed import Packed
-
-# Codes for "no reading" in common loggers and archives; 9.96921e36 is netCDF's fill value.
-SENTINELS = np.array(
-    [
-        *(sign * nines for sign in (-1, 1) for nines in (999, 999.9, 9999, 9999.9, 99999, 999999)),
-        *(-99, -99.9, -99.99, -999.25, -999.99, -32768, 32767, 65535, -(2**31), 2**31 - 1, 1e20, 9.96921e36),
-    ]
-)
 
 
 def needs_float64(packed: Packed) -> np.ndarray:
@@ -42,7 +34,6 @@ def describe(packed: Packed) -> dict[str, pa.Array]:
     """The catalog's columns that need no more than counting. What does not exist is NULL."""
     length = np.diff(packed.offsets)
     missing, zeros, low, high = _count(packed.values, packed.offsets)
-    sentinel, count = _sentinels(packed.values, packed.offsets, low, high, SENTINELS)
     empty = missing == length
     return {
         "length": pa.array(length),
@@ -50,8 +41,6 @@ def describe(packed: Packed) -> dict[str, pa.Array]:
         "minimum": pa.array(low, mask=empty),
         "maximum": pa.array(high, mask=empty),
         "zero_share": pa.array((zeros / np.maximum(length - missing, 1)).astype(np.float32), mask=empty),
-        "sentinel": pa.array(sentinel, mask=count == 0),
-        "sentinel_count": pa.array(count),
     }
 
 
@@ -70,24 +59,3 @@ def _count(values: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, ...]:
             high = x[t] if x[t] > high else high
         missing[i], zeros[i], lows[i], highs[i] = absent, zero, low, high
     return missing, zeros, lows, highs
-
-
-@kernel
-def _sentinels(
-    values: np.ndarray, offsets: np.ndarray, lows: np.ndarray, highs: np.ndarray, codes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """An extreme that is a known code, and lies further from the other values than they spread."""
-    found, counts = np.zeros(len(lows)), np.zeros(len(lows), np.int64)
-    for i in range(len(lows)):
-        for code in codes:
-            for extreme in (lows[i], highs[i]):
-                if abs(extreme - code) > 1e-7 * abs(code):
-                    continue
-                count, low, high = 0, np.inf, -np.inf
-                for value in values[offsets[i] : offsets[i + 1]]:
-                    count += value == extreme
-                    if value == value and value != extreme:
-                        low, high = min(low, value), max(high, value)
-                if max(low - extreme, extreme - high) > high - low >= 0 and count > counts[i]:
-                    found[i], counts[i] = code, count
-    return found, counts

@@ -7,6 +7,9 @@ The search for a benchmark's copies (`leaks`) has four steps:
 3. `alignment` grows that pair of windows for as long as corpus = scale * benchmark + shift holds.
 4. `evidence` weighs the stretch in bits, and `search` accepts it as a copy if there are enough.
 
+The benchmark alone is also fingerprinted in its `rewrites` and by its `months`. Where a copy has too few
+whole windows, `seeds` take the place of the fingerprints.
+
 The thresholds were tuned with benchmarks/leaks.py. Their comments say what each guards against.
 """
 

@@ -6,6 +6,8 @@ windows. Then values are taken in one at a time, first forwards and then backwar
     (x - line(y))^2 <= tolerance^2 * (1 + (y - mean y)^2 / sum (y - mean y)^2)
 
 which is a prediction interval: it is wider for a y far from those seen so far. One that fits joins the fit.
+
+A patched copy, some of whose points were interpolated or filled, begins at a seed instead of a window.
 """
 
 from typing import NamedTuple
@@ -13,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from corpus.jit import inlined, inner
-from corpus.matching.keys import HALF, WINDOW_POINTS
+from corpus.matching.keys import HALF
+from corpus.matching.seeds import BLOCK_OFFSETS
 from corpus.matching.views import Side, room, value_at
 
 REACH = 512  # values on either side of the anchors that are recorded, to be weighed as evidence
@@ -24,6 +27,11 @@ TOLERATED_BEND = 0.02  # times their mean bend, at least: a copy may be exact he
 # A misfit adds to a debt, and a value that fits pays off 1. Growth ends at 6 misfits in a row, or if they
 # keep coming more often than 1 in 4. The stretch ends where the debt was last 0.
 MISFIT_DEBT, MOST_DEBT = 3, 16
+PATCHED_DEBT = 1.5  # in a patched copy: 11 misfits in a row, or 2 in 5
+PATCHED_BEND = 0.005  # its tolerance is tighter, because the points that were not replaced are exact
+
+WINDOW_DISTANCES, SEED_DISTANCES = np.arange(-HALF, HALF + 1), np.array(BLOCK_OFFSETS)
+SEED_RUN = 3  # a seed's points follow one another up to this distance
 
 
 class Stretch(NamedTuple):
@@ -74,19 +82,20 @@ def _is_misfit(fit: Fit, x: float, y: float, tolerance: float) -> bool:
 
 
 @inner
-def grow(corpus: Side, benchmark: Side, reach: int, aligned: Aligned) -> Stretch:
+def grow(corpus: Side, benchmark: Side, reach: int, patched: bool, aligned: Aligned) -> Stretch:
     """The stretch, up to `reach` values either way, over which the sides agree. Fills `aligned`."""
-    fit, x_origin, y_origin, mean_bend = _fit_windows(corpus, benchmark, aligned)
+    fit, x_origin, y_origin, mean_bend = _fit_windows(corpus, benchmark, patched, aligned)
     xx, xy, yy = _centred(fit)
     noise = np.sqrt(max(xx - xy / yy * xy, 0.0) / (fit.n - 2))
     if not (noise < NOISIEST * mean_bend and fit.n >= FEWEST_OBSERVED):
         return Stretch(0, 0, 0.0, 0.0, 0.0, 0.0)
-    tolerance = max(TOLERATED_NOISE * noise, TOLERATED_BEND * mean_bend)
+    tolerance = max(TOLERATED_NOISE * noise, (PATCHED_BEND if patched else TOLERATED_BEND) * mean_bend)
 
-    first, last = -HALF, HALF
+    first, last = (0, SEED_RUN) if patched else (-HALF, HALF)
     for direction in (1, -1):
-        debt, previous_y = 0, aligned.benchmark[REACH + direction * HALF]
-        for away in range(HALF + 1, min(room(corpus, direction), room(benchmark, direction), reach) + 1):
+        end = last if direction == 1 else first
+        debt, previous_y = 0.0, aligned.benchmark[REACH + end]
+        for away in range(abs(end) + 1, min(room(corpus, direction), room(benchmark, direction), reach) + 1):
             j = direction * away
             x, y = value_at(corpus, j) - x_origin, value_at(benchmark, j) - y_origin
             if away <= REACH:
@@ -94,12 +103,12 @@ def grow(corpus: Side, benchmark: Side, reach: int, aligned: Aligned) -> Stretch
             if x != x or y != y:
                 continue
             if _is_misfit(fit, x, y, tolerance):
-                debt += MISFIT_DEBT
+                debt += PATCHED_DEBT if patched else MISFIT_DEBT
                 if debt >= MOST_DEBT:
                     break
                 continue
             fit = _with(fit, x, y)
-            debt, previous_y = max(debt - (y != previous_y), 0), y  # a shared flat run pays off nothing
+            debt, previous_y = max(debt - (y != previous_y), 0.0), y  # a shared flat run pays off nothing
             if debt == 0:
                 first, last = min(first, j), max(last, j)
 
@@ -113,14 +122,18 @@ def grow(corpus: Side, benchmark: Side, reach: int, aligned: Aligned) -> Stretch
 
 
 @inlined
-def _fit_windows(corpus: Side, benchmark: Side, aligned: Aligned) -> tuple[Fit, float, float, float]:
-    """The fit over the two windows, its origin in x and in y, and the corpus window's mean bend.
+def _fit_windows(
+    corpus: Side, benchmark: Side, patched: bool, aligned: Aligned
+) -> tuple[Fit, float, float, float]:
+    """The fit over the two windows or seeds, its origin in x and in y, and the corpus window's mean bend.
 
     The origin is the first observed pair. Sums about it keep their precision at any level.
     """
     fit, x_origin, y_origin = Fit(0.0, 0.0, 0.0, 0.0, 0.0, 0.0), 0.0, 0.0
     mean_bend, last_x, before_last_x = 0.0, 0.0, 0.0
-    for j in range(-HALF, HALF + 1):
+    points = len(SEED_DISTANCES) if patched else len(WINDOW_DISTANCES)
+    for index in range(points):
+        j = SEED_DISTANCES[index] if patched else WINDOW_DISTANCES[index]
         x, y = value_at(corpus, j), value_at(benchmark, j)
         if x != x or y != y:
             aligned.corpus[REACH + j] = aligned.benchmark[REACH + j] = np.nan
@@ -130,6 +143,6 @@ def _fit_windows(corpus: Side, benchmark: Side, aligned: Aligned) -> tuple[Fit, 
         x, y = x - x_origin, y - y_origin
         aligned.corpus[REACH + j], aligned.benchmark[REACH + j] = x, y
         if fit.n >= 2:
-            mean_bend += abs(x - 2 * last_x + before_last_x) / (WINDOW_POINTS - 2)
+            mean_bend += abs(x - 2 * last_x + before_last_x) / (points - 2)
         fit, last_x, before_last_x = _with(fit, x, y), x, last_x
     return fit, x_origin, y_origin, mean_bend

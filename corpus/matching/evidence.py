@@ -27,6 +27,7 @@ TELLING, CLEAR = 2, 6  # times the noise: a surprise that probably is not noise,
 FEWEST_TELLING = 3  # one moving value in this many must be telling, or the two merely share a smooth curve
 VISIBLE_NOISE = 1 / 20  # times the tolerance: above it, the series differ by more than rounding errors
 OUTLIER_COST, UNTELLING_COST = 4.0, 0.5  # bits against a copy
+PATCH_COST = 2.5  # of an outlier in a patched copy, where one value in five is expected to be one
 MOST_BITS = 10.0  # from one value, so that a few shared spikes prove nothing
 MOST_TIMING_BITS = 4.0  # for the moment at which a flat run ends
 PATTERN_BITS = 13  # 8,192 slots for the at most 1,025 patterns of a stretch, so few collide
@@ -34,21 +35,21 @@ CLEARLY_BETTER = 0.9  # a longer cycle must leave under this share of the error,
 
 
 @kernel
-def evidence(corpus: Side, benchmark: Side, aligned: Aligned) -> tuple[float, int]:
+def evidence(corpus: Side, benchmark: Side, patched: bool, aligned: Aligned) -> tuple[float, int]:
     """The bits for a copy around the anchors, and for how many values after them the sides agree."""
     bits, last = 0.0, 0
     for reach, enough in ((FIRST_REACH, FIRST_ENOUGH), (REACH, ENOUGH)):
-        stretch = grow(corpus, benchmark, reach, aligned)
-        if stretch.last == 0:
+        stretch = grow(corpus, benchmark, reach, patched, aligned)
+        if stretch.last - stretch.first < FEWEST_MOVING:
             break
         first, last = stretch.first, stretch.last
         x = aligned.corpus[REACH + first : REACH + last + 1]
         y = aligned.benchmark[REACH + first : REACH + last + 1]
-        bits = _bits(x, y, stretch.tolerance, y[:0])
+        bits = _bits(x, y, stretch.tolerance, y[:0], patched)
         exact = not stretch.error > EXACT
         if bits >= enough and not exact:  # only now is the search for a cycle worth its time
             cycle = _cycle_changes(benchmark, reach)[reach + first : reach + last + 1]
-            bits = min(bits, _bits(x, y, stretch.tolerance, cycle * stretch.scale))
+            bits = min(bits, _bits(x, y, stretch.tolerance, cycle * stretch.scale, patched))
         # A long, exact agreement goes on without bits: the series may be sparse, and say more further out.
         if bits < enough and not (exact and max(-first, last) >= reach // 2):
             break
@@ -56,10 +57,10 @@ def evidence(corpus: Side, benchmark: Side, aligned: Aligned) -> tuple[float, in
 
 
 @kernel
-def _bits(x: np.ndarray, y: np.ndarray, tolerance: float, cycle: np.ndarray) -> float:
+def _bits(x: np.ndarray, y: np.ndarray, tolerance: float, cycle: np.ndarray, patched: bool) -> float:
     """The evidence that x copies y. `cycle` holds y's change one cycle away from each value, or is empty."""
     flat = FLAT * tolerance
-    surprises, moving, outliers, squared_misfit = _surprises(x, y, tolerance, cycle)
+    surprises, moving, outliers, squared_misfit = _surprises(x, y, tolerance, cycle, patched)
     if moving < FEWEST_MOVING:
         return 0.0
     noise = max(np.sqrt(squared_misfit / (moving - 2)), flat)
@@ -72,7 +73,7 @@ def _bits(x: np.ndarray, y: np.ndarray, tolerance: float, cycle: np.ndarray) -> 
     # Small counts agree exactly by chance. So the smallest step in the data is worth 2 bits at most.
     resolution = max(TELLING * noise, smallest_clear / 4 if smallest_clear < np.inf else 0.0)
 
-    bits = -OUTLIER_COST * outliers
+    bits = -(PATCH_COST if patched else OUTLIER_COST) * outliers
     if noise > VISIBLE_NOISE * tolerance:
         bits -= UNTELLING_COST * (moving - telling)
     seen, pattern, previous = np.zeros(2**PATTERN_BITS, np.bool_), np.uint64(0), 0
@@ -90,22 +91,28 @@ def _bits(x: np.ndarray, y: np.ndarray, tolerance: float, cycle: np.ndarray) -> 
 
 @kernel
 def _surprises(
-    x: np.ndarray, y: np.ndarray, tolerance: float, cycle: np.ndarray
+    x: np.ndarray, y: np.ndarray, tolerance: float, cycle: np.ndarray, patched: bool
 ) -> tuple[np.ndarray, int, int, float]:
     """Each value's surprise; how many values move, and how many are outliers; the former's squared misfit.
 
     A surprise is measured on three values, so an outlier also cancels those of the two values after it.
+    A patched copy would have few left. There, a surprise is at most the change since the sides last agreed.
     """
     surprises, flat = np.zeros(len(x)), FLAT * tolerance
     moving, outliers, squared_misfit, last_outlier = 0, 0, 0.0, -2
+    agreed = y[1]
     for t in range(2, len(x)):
         change, misfit = y[t] - y[t - 1], abs(x[t] - y[t])
         bend = abs(change - (y[t - 1] - y[t - 2]))
         if misfit > OUTLIER * tolerance:
             outliers, last_outlier = outliers + 1, t
-        elif bend > flat and abs(change) > flat and misfit == misfit and t > last_outlier + 2:
+            continue
+        if misfit != misfit:
+            continue
+        size, agreed = min(abs(change), abs(y[t] - agreed)) if patched else abs(change), y[t]
+        if bend > flat and size > flat and (patched or t > last_outlier + 2):
             moving, squared_misfit = moving + 1, squared_misfit + misfit * misfit
-            surprises[t] = min(abs(change), bend)
+            surprises[t] = min(size, bend)
             if len(cycle) and abs(change - cycle[t]) < surprises[t]:
                 surprises[t] = abs(change - cycle[t])
     return surprises, moving, outliers, squared_misfit

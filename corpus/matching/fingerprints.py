@@ -23,7 +23,7 @@ from corpus.matching.keys import (
     empty_lanes,
     put_window,
 )
-from corpus.matching.views import PLAIN, SPAN, STEP
+from corpus.matching.views import FIRST_REWRITE, PLAIN, SPAN, STEP
 
 # The corpus uses the smaller radius, so its landmarks include the benchmark's even if rounding moves a bend.
 BENCHMARK_RADIUS, CORPUS_RADIUS = 7, 4
@@ -56,6 +56,8 @@ class Workspace(NamedTuple):
     landmarks: np.ndarray
     resampled: np.ndarray  # a probe's values, or the segment without its repeats
     run_starts: np.ndarray  # where each value of the latter lies in the segment
+    block_hashes: np.ndarray  # for the seeds
+    seed_hashes: np.ndarray
 
 
 def workspace(offsets: np.ndarray) -> Workspace:
@@ -72,12 +74,14 @@ def workspace(offsets: np.ndarray) -> Workspace:
         landmarks=np.empty(size, np.int64),
         resampled=np.empty(size),
         run_starts=np.empty(size, np.int64),
+        block_hashes=np.empty(size, np.uint32),
+        seed_hashes=np.empty(size, np.uint32),
     )
 
 
 @inlined
 def most_fingerprints(points: int) -> int:
-    """A bound: plain windows number under 2 a point, and the probes of all views' phases under 3."""
+    """A bound: plain windows number under 2 a point, and the seeds, or the probes of all views, under 3."""
     return 3 * points
 
 
@@ -171,21 +175,21 @@ def view_fingerprints(points: int, density: float, work: Workspace) -> int:
     """
     x, lanes = work.filled[:points], work.lanes
     has_gaps, count, used = work.counts[points] < points, variable(0), variable(0)
-    for view in range(PLAIN + 1, len(STEP)):
+    for view in range(PLAIN + 1, FIRST_REWRITE):
         step, span = STEP[view], SPAN[view]
         length = (points - span + 1) // step  # of the shortest phase
         if length < SHORTEST_VIEW[view]:
             continue
         probes = int(density * np.sqrt(length) + 0.5) if step <= LARGEST_USUAL_STEP else 1
         probes = max(probes, length // PROBE_SPACING)
-        for probe in range(probes):
-            place = (2 * probe + 1) * length // (2 * probes)
+        for index in range(probes):
+            place = (2 * index + 1) * length // (2 * probes)
             first = max(place - (PROBE_LEAD if probes > 1 else LONE_PROBE_LEAD), 0)
             values = min(length - first, PROBE_LENGTH)
             for start in range(first * step, (first + 1) * step):  # each phase
                 # Where some of a value's points are missing, some tools average the rest and some give none.
                 for needed in (1, span):
-                    centre, met_partial_gap = _probe(work, has_gaps, needed, start, step, span, values)
+                    centre, met_partial_gap = probe(work, has_gaps, needed, start, step, span, values)
                     if centre == 0 and length < SHORT:  # its copy is short too, and so has all its windows
                         centre = HALF
                     if centre:
@@ -199,7 +203,7 @@ def view_fingerprints(points: int, density: float, work: Workspace) -> int:
 
 
 @inlined
-def _probe(
+def probe(
     work: Workspace, has_gaps: bool, needed: int, start: int, step: int, span: int, values: int
 ) -> tuple[int, bool]:
     """Resample from the point `start` on into work.resampled, only until a good landmark has been passed.

@@ -1,8 +1,9 @@
 """Find copies of benchmark series in a corpus, by content alone."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,26 +12,53 @@ import numpy as np
 from corpus.errors import UserError
 from corpus.matching.fingerprints import workspace
 from corpus.matching.keys import FINGERPRINT
-from corpus.matching.search import BenchmarkArrays, benchmark_fingerprints, search
+from corpus.matching.months import by_month
+from corpus.matching.search import (
+    BENCHMARK_VIEWS,
+    BOTH_PLAIN,
+    PATCHED,
+    BenchmarkArrays,
+    benchmark_fingerprints,
+    search,
+)
+from corpus.matching.seeds import without_common
 from corpus.matching.table import Table, sorted_table
-from corpus.matching.views import SPAN, STEP
+from corpus.matching.views import (
+    DIFFERENCES,
+    FIRST_REWRITE,
+    RATIOS,
+    REWRITES,
+    SPAN,
+    STEP,
+    TOTALS,
+    WEEK,
+    Side,
+    fill_with_values,
+    origin_for,
+    origins_of,
+    point_at,
+)
 from corpus.matching.whole import WholeSeries
 from corpus.packed import Packed
 
-MATCHER_VERSION = 1  # raise it whenever the same inputs could match differently
+MATCHER_VERSION = 2  # raise it whenever the same inputs could match differently
 MOST_POINTS = 2**31  # positions and the tables' bucket starts have 32 bits
-INDEXED_AT_ONCE = 2**21  # points, whose fingerprints take 100 MB of room
+INDEXED_AT_ONCE = 2**20  # points, whose fingerprints take 100 MB of room
 LEVEL_SAMPLE = 64  # values whose median is a series' level
 # For describing a match in words only:
 NOTICEABLE = 0.01  # a relative change of scale or level that is more than the fit's own error
 ROUNDED_ERROR = 1e-5  # an error above that of storing both sides as float32
 
 
+# A name and values; and perhaps the first point of each calendar month, as `month_starts` gives them.
+Named = tuple[str, np.ndarray] | tuple[str, np.ndarray, np.ndarray | None]
+
+
 @dataclass(frozen=True)
 class Match:
-    """corpus[start:stop] is scale * benchmark[benchmark_start:benchmark_stop] + shift, once resampled.
+    """corpus[start:stop] is scale * benchmark[benchmark_start:benchmark_stop] + shift, each in its view.
 
-    The finer side has a step above 1: each of its values is the mean of `span` points, every `step`.
+    For a match by calendar month, the benchmark's positions count months.
     """
 
     series: int  # index into the packed series
@@ -45,15 +73,13 @@ class Match:
     error: float  # root mean square misfit, over the stretch's standard deviation
     evidence: float  # bits
     benchmark_series: int  # index into the benchmark's series
-    step: int
-    span: int
-    benchmark_step: int
-    benchmark_span: int
+    alignment: np.void = field(compare=False, repr=False)  # the search's HIT
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LeakIndex:
     names: list[str]
+    monthly: dict[int, str]  # the series that are another's months, and in which way
     fingerprint: str  # of the names, the values and the matcher's version
     levels: np.ndarray  # a benchmark series is level + unit * its stored values
     units: np.ndarray
@@ -61,31 +87,38 @@ class LeakIndex:
     whole: WholeSeries
 
     @classmethod
-    def build(cls, series: Iterable[tuple[str, np.ndarray]]) -> "LeakIndex":
+    def build(cls, series: Iterable[Named]) -> "LeakIndex":
         """Index (name, values) pairs, in time and memory linear in their points."""
         digest = hashlib.sha256(f"leak index {MATCHER_VERSION}".encode())
-        names, levels, units, keys, offsets, stored = [], [], [], [], [0], bytearray()
-        for name, values in series:
+        names, levels, units, keys, offsets, stored = list[str](), [], [], [], [0], bytearray()
+        monthly, origins = {}, []
+        for name, how, values in _with_months(series):
             if offsets[-1] + len(values) >= MOST_POINTS:
                 raise UserError(f"The data to exclude passes 2 billion points at {name}: exclude less.")
-            values = np.where(np.isfinite(values), values, np.nan).astype(np.float64)
+            if how:
+                monthly[len(names)] = how
             level, unit, standard = _standardise(values)
             keys.append(WholeSeries.keys_of(values))
             digest.update(repr((name, len(standard), level, unit)).encode())
             digest.update(standard.data)
             names.append(name)
+            origins.append(origins_of(values, level, unit))
             levels.append(level)
             units.append(unit)
             offsets.append(offsets[-1] + len(standard))
             stored += standard.data
         packed = Packed(np.frombuffer(stored, np.float32), np.array(offsets))
-        resampled = _table(packed, resampled=True)  # the larger table first, while there is most room to sort
-        arrays = BenchmarkArrays(packed.values, packed.offsets, _table(packed, resampled=False), resampled)
+        all_origins = np.array(origins).reshape(-1, 3)
+        table = partial(_table, packed, all_origins)
+        views = table(BENCHMARK_VIEWS)  # the largest table first, while there is most room to sort
+        arrays = BenchmarkArrays(
+            packed.values, packed.offsets, all_origins, table(BOTH_PLAIN), views, table(PATCHED)
+        )
         whole = WholeSeries.build(keys, np.diff(offsets))
-        return cls(names, digest.hexdigest(), np.array(levels), np.array(units), arrays, whole)
+        return cls(names, monthly, digest.hexdigest(), np.array(levels), np.array(units), arrays, whole)
 
     def __len__(self) -> int:
-        return len(self.names)
+        return len(self.names) - len(self.monthly)
 
     @property
     def points(self) -> int:
@@ -95,9 +128,9 @@ class LeakIndex:
         """One match for each series that holds a copy, in series order. It does not depend on the others."""
         if not len(packed) or not self.points:
             return []
-        values, offsets, plain, resampled = self.arrays
+        values, offsets, origins, *tables = self.arrays
         arrays = BenchmarkArrays(
-            _frozen(values), _frozen(offsets), Table(*map(_frozen, plain)), Table(*map(_frozen, resampled))
+            _frozen(values), _frozen(offsets), _frozen(origins), *(Table(*map(_frozen, t)) for t in tables)
         )
         hits = search(_frozen(packed.values), _frozen(packed.offsets), arrays, workspace(packed.offsets))
         rest = np.setdiff1d(np.arange(len(packed)), hits["series"])
@@ -109,15 +142,18 @@ class LeakIndex:
 
         Both are in the corpus series' units and at the coarser resolution, thinned to at most `points`.
         """
-        i = match.benchmark_series
-        length = (match.stop - match.start - match.span) // match.step + 1
-        picks = np.arange(0, length, -(-length // points))
-        first = self.arrays.offsets[i] + match.benchmark_start
-        stored = _means(self.arrays.values, first + picks * match.benchmark_step, match.benchmark_span)
-        return (
-            _means(values, match.start + picks * match.step, match.span),
-            match.scale * (self.levels[i] + self.units[i] * stored) + match.shift,
+        i, hit = match.benchmark_series, match.alignment
+        distances = np.arange(hit["first"], hit["last"] + 1, -(-(hit["last"] + 1 - hit["first"]) // points))
+        stored = _frozen(Packed(self.arrays.values, self.arrays.offsets)[i])
+        origin = origin_for(hit["benchmark_view"], self.arrays.origins[i])
+        sides = (
+            Side(_frozen(values), hit["corpus_view"], hit["corpus_anchor"], np.float64(0)),
+            Side(stored, hit["benchmark_view"], hit["benchmark_anchor"], origin),
         )
+        ours, theirs = np.empty((2, len(distances)))
+        for side, out in zip(sides, (ours, theirs), strict=True):
+            fill_with_values(side, distances, out)
+        return ours, hit["scale"] * theirs + hit["shift"]
 
     def _explain(self, hit: np.void, length: int) -> Match:
         """A hit as a match: in points, and in the benchmark's own units. `length` is the corpus series'."""
@@ -125,21 +161,28 @@ class LeakIndex:
         ours = _extent(hit, hit["corpus_view"], hit["corpus_anchor"])
         theirs = _extent(hit, hit["benchmark_view"], hit["benchmark_anchor"])
         their_length = self.arrays.offsets[series + 1] - self.arrays.offsets[series]
-        scale = float(hit["scale"] / self.units[series])
-        shift = float(hit["shift"] - scale * self.levels[series])
+        view, scale, shift = int(hit["benchmark_view"]), float(hit["scale"]), float(hit["shift"])
+        rewrite = REWRITES[view - FIRST_REWRITE] if view >= FIRST_REWRITE else None
+        in_own_units = not RATIOS <= view < TOTALS  # the others are logarithms and ratios, which have none
+        if in_own_units:
+            scale /= self.units[series]
+            shift -= scale * self.levels[series] * (view != DIFFERENCES)
 
         span, step = max(ours.span, theirs.span), max(ours.step, theirs.step)  # one side is plain
-        summed = span > 1 and abs(scale * ours.span / theirs.span - 1) < NOTICEABLE
+        summed = step > 1 and span > 1 and abs(scale * ours.span / theirs.span - 1) < NOTICEABLE
         resampled = f"{'sum' if summed else 'mean'} of {span}" if span > 1 else f"1 point in {step}"
         spread_and_level = abs(hit["scale"]) + abs(scale * self.levels[series])
         words = {  # resampling alone can lose up to a step at either end
-            "cropped": theirs.stop - theirs.start <= their_length - 2 * theirs.step,
+            "cropped": theirs.stop - theirs.start <= their_length - (WEEK if rewrite else 2 * theirs.step),
             "embedded": ours.stop - ours.start <= length - 2 * ours.step,
             f"corpus is {resampled}": theirs.step > 1,
             f"benchmark is {resampled}": ours.step > 1,
-            "rescaled": not summed and abs(scale - 1) > NOTICEABLE,
-            "shifted": abs(shift) > NOTICEABLE * spread_and_level,
-            "rounded": hit["error"] > ROUNDED_ERROR,
+            f"corpus is {self.monthly.get(series)}": series in self.monthly,
+            f"{rewrite}": rewrite is not None,
+            "some points replaced": hit["patched"],
+            "rescaled": in_own_units and not summed and abs(scale - 1) > NOTICEABLE,
+            "shifted": in_own_units and abs(shift) > NOTICEABLE * spread_and_level,
+            "rounded": hit["error"] > ROUNDED_ERROR and not hit["patched"],
         }
         return Match(
             series=int(hit["series"]),
@@ -154,11 +197,17 @@ class LeakIndex:
             error=float(hit["error"]),
             evidence=float(hit["evidence"]),
             benchmark_series=series,
-            step=ours.step,
-            span=ours.span,
-            benchmark_step=theirs.step,
-            benchmark_span=theirs.span,
+            alignment=hit,
         )
+
+
+def _with_months(series: Iterable[Named]) -> Iterator[tuple[str, str | None, np.ndarray]]:
+    """Each series as float64, followed by its months with their descriptions."""
+    for name, given, *months in series:
+        values = np.where(np.isfinite(given), given, np.nan).astype(np.float64)
+        yield name, None, values
+        if months and months[0] is not None:
+            yield from ((name, how, some) for how, some in by_month(values, months[0]))
 
 
 def _standardise(values: np.ndarray) -> tuple[float, float, np.ndarray]:
@@ -172,8 +221,8 @@ def _standardise(values: np.ndarray) -> tuple[float, float, np.ndarray]:
     return level, unit, ((values - level) / unit).astype(np.float32)
 
 
-def _table(packed: Packed, resampled: bool) -> Table:
-    """The table of these series' plain fingerprints, or of their resampled views'."""
+def _table(packed: Packed, origins: np.ndarray, pairing: int) -> Table:
+    """The table of these series that a pairing looks up in."""
     cuts = np.searchsorted(packed.offsets, np.arange(0, len(packed.values), INDEXED_AT_ONCE))
     stored = bytearray()  # grows in place, where a list and a concatenation would need twice the memory
     for first, stop in pairwise(np.unique([*cuts, len(packed)])):
@@ -181,12 +230,14 @@ def _table(packed: Packed, resampled: bool) -> Table:
         found = benchmark_fingerprints(
             _frozen(packed.values[offsets[0] : offsets[-1]]),
             offsets - offsets[0],
-            resampled,
+            origins[first:stop],
+            pairing,
             workspace(offsets),
         )
         found["position"] += np.uint32(offsets[0])
         stored += found.view(np.uint8).data
-    return sorted_table(np.frombuffer(stored, FINGERPRINT))
+    fingerprints = np.frombuffer(stored, FINGERPRINT)
+    return sorted_table(without_common(fingerprints) if pairing == PATCHED else fingerprints)
 
 
 def _frozen(array: np.ndarray) -> np.ndarray:
@@ -207,11 +258,5 @@ class Extent(NamedTuple):
 
 def _extent(hit: np.void, view: int, anchor: int) -> Extent:
     step, span = int(STEP[view]), int(SPAN[view])
-    return Extent(int(anchor + hit["first"] * step), int(anchor + hit["last"] * step + span), step, span)
-
-
-def _means(values: np.ndarray, starts: np.ndarray, span: int) -> np.ndarray:
-    """The mean of the observed points among the `span` from each start."""
-    points = values[starts[:, None] + np.arange(span)].astype(np.float64)
-    observed = (~np.isnan(points)).sum(1)
-    return np.nansum(points, 1) / np.where(observed, observed, np.nan)
+    low, high = sorted(int(point_at(view, anchor, hit[end])) for end in ("first", "last"))
+    return Extent(low, high + span, step, span)

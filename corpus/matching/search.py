@@ -1,10 +1,11 @@
 """The search of a corpus against the benchmark's tables.
 
-Three pairings are tried for each series, in this order, until one finds a copy:
+Four pairings are tried for each series, in this order, until one finds a copy:
 
 1. the series as it is, against the benchmark as it is;
-2. the series as it is, against the benchmark's resampled views: the corpus is the coarser;
-3. the series' resampled views, against the benchmark as it is: the corpus is the finer.
+2. the series as it is, against the benchmark's resampled and rewritten views;
+3. the series' resampled views, against the benchmark as it is: the corpus is the finer;
+4. the series' seeds, against the benchmark's: one of the two was patched.
 
 A fingerprint costs one look-up and at most one alignment, so the time is linear in the corpus.
 """
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from corpus.jit import kernel, variable
+from corpus.jit import inner, kernel, variable
 from corpus.matching.alignment import REACH, Aligned, grow
 from corpus.matching.evidence import ENOUGH, EXACT, evidence
 from corpus.matching.fingerprints import (
@@ -27,11 +28,21 @@ from corpus.matching.fingerprints import (
     segment_starts,
     view_fingerprints,
 )
-from corpus.matching.keys import FINGERPRINT, view_of
+from corpus.matching.keys import FINGERPRINT, HALF, view_of
+from corpus.matching.rewrites import rewrite_fingerprints
+from corpus.matching.seeds import (
+    BENCHMARK_SEEDS,
+    BENCHMARK_SHARE,
+    BENCHMARK_TIES,
+    CORPUS_SEEDS,
+    CORPUS_SHARE,
+    CORPUS_TIES,
+    seeds,
+)
 from corpus.matching.table import Table, find_pairs
-from corpus.matching.views import PLAIN, Side
+from corpus.matching.views import DIFFERENCES, PLAIN, TOTALS, Side, origin_for, room
 
-BOTH_PLAIN, CORPUS_COARSER, CORPUS_FINER = PAIRINGS = 0, 1, 2
+BOTH_PLAIN, BENCHMARK_VIEWS, CORPUS_FINER, PATCHED = PAIRINGS = 0, 1, 2, 3
 # Of a view's probes. The corpus is much the larger, so it gets fewer.
 BENCHMARK_DENSITY, CORPUS_DENSITY = 1 / 6, 1 / 8
 # An agreement of more values that is no copy, such as a shared cycle, is not weighed again at every bend.
@@ -51,6 +62,7 @@ HIT = np.dtype(
         ("shift", "f8"),
         ("error", "f8"),
         ("evidence", "f8"),  # bits
+        ("patched", "?"),
     ]
 )
 
@@ -58,8 +70,10 @@ HIT = np.dtype(
 class BenchmarkArrays(NamedTuple):
     values: np.ndarray  # float32, the series end to end
     offsets: np.ndarray
-    plain: Table  # the positions in both tables are counted along `values`
-    resampled: Table
+    origins: np.ndarray  # [series, 3], as `origins_of` gives them
+    plain: Table  # the positions in the tables are counted along `values`
+    views: Table
+    seeds: Table
 
 
 class Scratch(NamedTuple):
@@ -72,24 +86,34 @@ class Scratch(NamedTuple):
 
 @kernel
 def benchmark_fingerprints(
-    values: np.ndarray, offsets: np.ndarray, resampled: bool, work: Workspace
+    values: np.ndarray, offsets: np.ndarray, origins: np.ndarray, pairing: int, work: Workspace
 ) -> np.ndarray:
-    """The fingerprints of some series, or of their resampled views, with positions counted along `values`."""
-    found, total = np.empty(most_fingerprints(len(values)), FINGERPRINT), 0
+    """What a pairing needs of some benchmark series, with positions counted along `values`."""
+    found, total = np.empty(2 * most_fingerprints(len(values)), FINGERPRINT), 0
     for series in range(len(offsets) - 1):
         for start in segment_starts(offsets[series + 1] - offsets[series]):
             first = offsets[series] + start
             segment = values[first : min(first + SEGMENT, offsets[series + 1])]
             load_segment(segment, work)
-            if resampled:
+            if pairing == BENCHMARK_VIEWS:
                 count = view_fingerprints(len(segment), BENCHMARK_DENSITY, work)
+                total = _append(work.fingerprints[:count], first, found, total)
+                count = rewrite_fingerprints(segment, origins[series], work)
+            elif pairing == PATCHED:
+                count = seeds(len(segment), variable(BENCHMARK_SEEDS), BENCHMARK_SHARE, BENCHMARK_TIES, work)
             else:
                 count = plain_fingerprints(len(segment), variable(BENCHMARK_RADIUS), work)
-            for fingerprint in work.fingerprints[:count]:
-                fingerprint.position += first
-                found[total] = fingerprint
-                total += 1
+            total = _append(work.fingerprints[:count], first, found, total)
     return found[:total]
+
+
+@inner
+def _append(fingerprints: np.ndarray, first: int, found: np.ndarray, total: int) -> int:
+    for fingerprint in fingerprints:
+        fingerprint.position += first
+        found[total] = fingerprint
+        total += 1
+    return total
 
 
 @kernel
@@ -109,6 +133,8 @@ def search(
             for pairing in PAIRINGS:
                 if pairing == CORPUS_FINER:
                     count = view_fingerprints(points, CORPUS_DENSITY, work)
+                elif pairing == PATCHED:
+                    count = seeds(points, variable(CORPUS_SEEDS), CORPUS_SHARE, CORPUS_TIES, work)
                 matched = _find_copy(x, start, work.fingerprints[:count], pairing, benchmark, scratch, hit)
                 if matched:
                     break
@@ -134,25 +160,31 @@ def _find_copy(
     Among resampled copies, a neighbouring phase or factor can fit nearly as well as the true one. So unless
     a fit is exact, the remaining pairs are tried too, and the one with the most evidence is kept.
     """
-    table = benchmark.resampled if pairing == CORPUS_COARSER else benchmark.plain
+    patched = pairing == PATCHED
+    table = benchmark.seeds if patched else benchmark.views if pairing == BENCHMARK_VIEWS else benchmark.plain
     hit, most_bits, skip_until = out[0], 0.0, 0
     for pair in range(find_pairs(table, fingerprints, pairing == BOTH_PLAIN, scratch.ours, scratch.theirs)):
         ours, theirs = fingerprints[scratch.ours[pair]], table.fingerprints[scratch.theirs[pair]]
-        corpus = Side(x, view_of(ours.key), start + np.int64(ours.position))
-        if corpus.view_number == PLAIN and corpus.anchor < skip_until:
+        # A running total is compared by its differences, in which neither its start nor its size matters.
+        view = DIFFERENCES if view_of(theirs.key) == TOTALS else view_of(ours.key)
+        corpus = Side(x, np.int64(view), start + np.int64(ours.position), np.float64(0))
+        if (view == PLAIN and corpus.anchor < skip_until) or room(corpus, variable(1)) < HALF:
             continue
         series = np.searchsorted(benchmark.offsets, np.int64(theirs.position), side="right") - 1
         first, stop = benchmark.offsets[series], benchmark.offsets[series + 1]
-        other = Side(benchmark.values[first:stop], view_of(theirs.key), np.int64(theirs.position) - first)
-        bits, agreed = evidence(corpus, other, scratch.aligned)
+        origin = origin_for(view_of(theirs.key), benchmark.origins[series])
+        other = Side(
+            benchmark.values[first:stop], view_of(theirs.key), np.int64(theirs.position) - first, origin
+        )
+        bits, agreed = evidence(corpus, other, patched, scratch.aligned)
         if bits >= ENOUGH and bits > most_bits:
-            stretch, most_bits = grow(corpus, other, len(x), scratch.aligned), bits
+            stretch, most_bits = grow(corpus, other, len(x), patched, scratch.aligned), bits
             hit.corpus_view, hit.corpus_anchor = corpus.view_number, corpus.anchor
             hit.benchmark_view, hit.benchmark_anchor = other.view_number, other.anchor
-            hit.benchmark_series = series
+            hit.benchmark_series, hit.patched = series, patched
             hit.first, hit.last, hit.evidence = stretch.first, stretch.last, bits
             hit.scale, hit.shift, hit.error = stretch.scale, stretch.shift, stretch.error
-            if stretch.error < EXACT or pairing == BOTH_PLAIN:
+            if stretch.error < EXACT or pairing == BOTH_PLAIN or patched:
                 break
         elif agreed > LONG_AGREEMENT:
             skip_until = corpus.anchor + agreed // 2

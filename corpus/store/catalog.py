@@ -46,7 +46,8 @@ SCHEMA = pa.schema(
         ("categorical", pa.bool_()),
     ]
 )
-ALONE = {"role": "target", "categorical": False}  # where a source, or a catalog of format 1, does not say
+# Where a source, or a catalog of format 1, does not say:
+UNSTATED = {"role": "target", "categorical": False, "sentinel_count": 0}
 USABLE = ("kept", "covariate", "duplicate")  # the statuses of series that may accompany a target
 
 
@@ -56,10 +57,10 @@ def catalog_name(part: Part) -> str:
 
 
 def complete(rows: pa.Table) -> pa.Table:
-    """The rows in the catalog's schema. A column that they lack is NULL, or as ALONE says."""
+    """The rows in the catalog's schema. A column that they lack is NULL, or as UNSTATED says."""
     present = set(rows.column_names)
     columns = [
-        rows[f.name] if f.name in present else pa.repeat(pa.scalar(ALONE.get(f.name), f.type), len(rows))
+        rows[f.name] if f.name in present else pa.repeat(pa.scalar(UNSTATED.get(f.name), f.type), len(rows))
         for f in SCHEMA
     ]
     return pa.Table.from_arrays(columns, schema=SCHEMA)

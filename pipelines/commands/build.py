@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--weight", **per_dataset, metavar="DATASET=FACTOR", help="multiply a dataset's share of the draws")
     add("--thresholds", nargs=4, type=float, metavar="P", help="the lowest predictability of tiers 1 to 4")
     add("--skip-bad-files", action="store_true", help="record a file that cannot be read, and go on")
+    add("--keep-sentinels", action="store_true", help="store codes such as -9999 as values, not as gaps")
     add("--drop", nargs="+", action="extend", default=[], metavar="NAME",
         help="allow an earlier corpus to lose or replace this dataset or leak check")  # fmt: skip
     add("--workers", type=positive, help="tasks at a time (default: one per CPU)")
@@ -62,6 +63,5 @@ def run(args: argparse.Namespace) -> None:
     override(recipe, "weights")
     recipe["tiers"]["pinned"] |= dict(args.tier)
     recipe["weights"] |= dict(args.weight)
-    if args.skip_bad_files:
-        recipe["skip_bad_files"] = True
+    recipe |= {name: True for name in ("skip_bad_files", "keep_sentinels") if getattr(args, name)}
     build_on_ray(args.out, recipe, args.workers, args.drop)

@@ -38,6 +38,7 @@ def test_a_built_corpus_shows_its_leak_over_the_benchmark_its_sentinel_and_its_r
     recipe = {
         "datasets": [{"source": tmp_path / "plant.csv", "domain": "energy"}],
         "exclude": [tmp_path / "bench.csv"],
+        "keep_sentinels": True,
         "synthetic": {"series": 8, "length": 256, "families": ["composite", "industrial"]},
     }
     audit = Audit(build(tmp_path / "corpus", recipe))

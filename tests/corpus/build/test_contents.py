@@ -6,11 +6,14 @@ from datetime import datetime
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 
 import synth
 from corpus import Corpus, UserError
+from corpus.audit import Audit, findings
+from corpus.build.sentinels import find_sentinels
 from corpus.build.statistics import describe, needs_float64
 from corpus.packed import Packed
 from pipelines.building import build
@@ -66,20 +69,53 @@ def test_float64_is_chosen_only_where_float32_loses_the_signal(values, needed):
     assert needs_float64(Packed.of([values])).tolist() == [needed]
 
 
-def test_statistics_match_numpy_and_only_outlying_codes_are_sentinels():
-    arrays = [
-        [1, 0, np.nan, 0, 5],
-        [3, -9999, 4, -9999, 5],
-        [0, 500, 999],
-        [1, 2, 999.9],
-        [-9999, -9999],
-        [np.nan],
-    ]
-    found = describe(Packed.of([np.array(array, np.float32) for array in arrays]))
-    assert found["sentinel"].to_pylist() == [None, -9999, None, 999.9, None, None]
-    assert found["sentinel_count"].to_pylist() == [0, 2, 0, 1, 0, 0]
-    assert found["minimum"].to_pylist() == [0, -9999, 0, 1, -9999, None]
+def test_statistics_count_only_observed_values():
+    found = describe(Packed.of([np.array([1, 0, np.nan, 0, 5]), np.array([np.nan])]))
+    assert (found["minimum"].to_pylist(), found["missing"].to_pylist()) == ([0, None], [1, 1])
     assert (found["maximum"][0].as_py(), found["zero_share"][0].as_py()) == (5, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("values", "code", "gaps"),
+    [
+        ([3, -9999, 4, -9999, 5], -9999, [1, 3]),
+        ([1, 2, 999.9], 999.9, [2]),
+        ([9999, 1, -9999, 2, -999, -9999], -9999, [0, 2, 4, 5]),
+        ([900, 999, 1100, -9999], -9999, [3]),
+        ([0, 50_000, -999], -999, [2]),
+        ([-1, 50_000, -999], None, []),
+        ([0, 500, 999], None, []),
+        ([899, 899, 999], None, []),
+        ([1299, 999, 1299], None, []),
+        ([-9999, -9999], None, []),
+        ([], None, []),
+    ],
+)
+def test_only_codes_far_outside_the_other_values_are_sentinels(values, code, gaps):
+    found = find_sentinels(Packed.of([np.array(values, np.float32)] * 2), np.array([True, False]))
+    assert (found.code[0] if gaps else None, found.points.tolist()) == (code, [len(gaps), 0])
+    assert np.flatnonzero(np.isnan(found.cleaned.values)).tolist() == gaps
+
+
+def test_sentinels_become_gaps_unless_kept_and_either_way_a_benchmark_with_them_is_found(save, walks, out):
+    own, benchmark = walks(0, 2)
+    own[[5, 9]] = benchmark[::4] = -9999
+    recipe = {"datasets": [save("a", [own, benchmark, 2 * benchmark])], "exclude": [save("b", [benchmark])]}
+    for keep, missing in ((False, 2), (True, 0)):
+        corpus = build(out, recipe | {"keep_sentinels": keep})
+        first, *copies = rows(corpus)
+        assert (first["sentinel"], first["sentinel_count"], first["missing"]) == (-9999, 2, missing)
+        expected = own if keep else np.where(own == -9999, np.nan, own)
+        np.testing.assert_array_equal(corpus.series(first["series_id"]), expected)
+        assert [copy["matched"] for copy in copies] == ["b/s0", "b/s0"]
+        assert ("sentinels" in [finding.kind for finding in findings(Audit(corpus))]) == keep
+
+
+def test_a_build_finds_the_calendar_months_of_a_benchmark(save, walks, out):
+    hours = pd.Series(walks(0, 1, 22_000)[0], pd.date_range("2020-01-01", periods=22_000, freq="h"))
+    months = hours.resample("MS").sum().to_numpy()
+    corpus = build(out, {"datasets": [save("a", [months])], "exclude": [save("b", [hours.to_numpy()])]})
+    assert rows(corpus)[0]["leak_transform"] == "corpus is sum of each month"
 
 
 def test_unscorable_series_have_null_and_a_reason_and_kept_plus_rejected_is_read(save, out):

@@ -1,11 +1,14 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from corpus.matching import LeakIndex
+from corpus.matching.months import month_starts
 from corpus.packed import Packed
 from corpus.readers import read_series
+from corpus.series import Series
 
 
 def load_like(seed, length=6000):
@@ -48,6 +51,64 @@ BENCHMARK = {"other": load_like(1), "original": ORIGINAL, "solar": solar(0)}
 def test_a_disguised_copy_is_named_with_its_disguise(copy, transform):
     (match,) = find(BENCHMARK, load_like(4).astype(copy.dtype), copy)
     assert (match.series, match.benchmark, match.transform) == (1, "original", transform)
+
+
+def lose(values, lost):
+    return pd.Series(np.where(lost, np.nan, values))
+
+
+SALES = np.random.default_rng(5).lognormal(1, 1, 400)
+SALES[::9] = 0
+GROWTH = np.exp(np.random.default_rng(6).normal(0, 1.5, 400))
+DAYS, A_FIFTH = np.arange(400), np.random.default_rng(7).random(400) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("original", "copy", "transform"),
+    [
+        *((SALES, SALES[(DAYS + phase) % 7 < 5], "weekends dropped") for phase in range(7)),
+        (SALES, SALES.cumsum(), "running total"),
+        (lose(SALES, DAYS % 30 == 3).to_numpy(), lose(SALES, DAYS % 30 == 3).cumsum(), "running total"),
+        (SALES, np.diff(SALES), "differences"),
+        (SALES, 3 * np.diff(SALES[100:300]), "cropped, differences, rescaled"),
+        (GROWTH, pd.Series(GROWTH).pct_change(), "relative changes"),
+        (GROWTH, np.diff(np.log(GROWTH)), "differences of logarithms"),
+        (GROWTH, np.log10(GROWTH), "logarithm"),
+        (SALES, np.log1p(SALES), "logarithm of 1 + x"),
+        (SALES - 7, np.log1p(SALES), "logarithm of 1 + x - minimum"),
+        (SALES, SALES[::-1], "newest first"),
+    ],
+)
+def test_a_rewritten_copy_is_named_and_drawn_over_its_original(original, copy, transform):
+    index, copy = LeakIndex.build([*BENCHMARK.items(), ("rewritten", original)]), np.array(copy)
+    (match,) = index.match(Packed.of([copy]))
+    assert (match.benchmark, match.transform) == ("rewritten", transform)
+    assert match.stop - match.start >= len(copy) - 2
+    ours, theirs = index.overlay(match, copy)
+    both = ~np.isnan(ours + theirs)
+    assert both.sum() > 150
+    np.testing.assert_allclose(ours[both], theirs[both], atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("fill", ["interpolate", "ffill", "bfill"])
+@pytest.mark.parametrize("lost", [A_FIFTH, DAYS % 5 == 2, DAYS % 7 >= 5])
+def test_patched_copies_are_found_among_their_like_and_strangers_are_not(lost, fill):
+    rng = np.random.default_rng(0)
+    series = [*rng.normal(size=(40, 400)).cumsum(1), *rng.poisson(3, (40, 400)).astype(float)]
+    patched = [-2 * getattr(lose(x, lost), fill)().to_numpy() + 5 for x in series]
+    matches = find({str(i): series[i] for i in range(0, 80, 2)}, *patched)
+    assert all(match.benchmark == str(match.series) for match in matches)
+    assert len(matches) >= 38
+
+
+@pytest.mark.parametrize(("freq", "points"), [("D", 1000), ("B", 700), ("h", 24_000)])
+@pytest.mark.parametrize("how", ["sum", "mean", "last"])
+def test_calendar_months_of_a_series_with_stamps_are_found(freq, points, how):
+    stamps = pd.date_range("2019-03-12", periods=points, freq=freq)
+    fine = Series("fine", stamps[0].to_pydatetime(), freq, load_like(0, points))
+    index = LeakIndex.build([("fine", fine.values, month_starts(fine))])
+    (match,) = index.match(Packed.of([pd.Series(fine.values, stamps).resample("MS").agg(how).to_numpy()]))
+    assert (len(index), match.benchmark, match.transform) == (1, "fine", f"corpus is {how} of each month")
 
 
 def test_a_match_gives_the_stretches_the_scale_and_the_shift():
