@@ -2,8 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
+from collections.abc import Collection
 from typing import Any
 
 from corpus import Corpus
@@ -15,8 +14,9 @@ from corpus.files.folder import Folder
 from corpus.files.overlap import refuse_overlap
 from corpus.files.stores import FIRST_CONTACT
 from corpus.tasks import MapTasks
-from pipelines import cluster, synthetic
+from pipelines import synthetic
 from pipelines.commands.terminal import duration, progress, say
+from pipelines.tasks import announce, task_runner
 from synth import SynthSettings
 
 LINES_SHOWN, NOTES_SHOWN = 12, 3
@@ -44,22 +44,18 @@ def build(
     return run_build(os.fspath(out), plan(os.fspath(out), recipe), map_tasks, drop).corpus
 
 
-def build_on_ray(out: str, recipe: dict[str, Any], workers: int | None, drop: Collection[str]) -> None:
-    """The commands' way: all that can be refused is refused before Ray starts, and the result is reported."""
+def build_and_report(
+    out: str, recipe: dict[str, Any], drop: Collection[str], workers: int | None, no_ray: bool
+) -> None:
+    """`build` for a command. All that can be refused is refused before Ray starts."""
     started = time.monotonic()
-    planned = plan(out, recipe)
-    check_rebuild(out, planned, drop)
-    with cluster.connect():
-        built = run_build(cluster.shared_output(out), planned, partial(ray_tasks, workers=workers), drop)
+    with progress("planning", None):
+        planned = plan(out, recipe)
+        check_rebuild(out, planned, drop)
+    announce(sum(source.points for source in planned.inputs))
+    with task_runner(out, workers, no_ray) as (out, map_tasks):
+        built = run_build(out, planned, map_tasks, drop)
     report(built, time.monotonic() - started)
-
-
-def ray_tasks(function: Callable[[Any], Any], items: Sequence[Any], workers: int | None) -> Iterator[Any]:
-    """A Ray Data job under a progress bar."""
-    with progress("tasks", len(items)) as bar:
-        for result in cluster.map_tasks(function, items, workers):
-            bar.advance()
-            yield result
 
 
 def report(built: Built, seconds: float) -> None:

@@ -57,6 +57,10 @@ class SyntheticBlock:
         return f"{self.family}-{self.first:012d}"
 
     @property
+    def points(self) -> int:
+        return self.count * self.settings.length_of(self.family)
+
+    @property
     def key(self) -> str:
         settings, family = self.settings, self.family
         ranges = getattr(settings.ranges, family).model_dump_json()
@@ -84,6 +88,10 @@ class SyntheticBlock:
 
 class GroupBlock(SyntheticBlock):
     """Groups `first` to `first + count`. A group's parameters are recorded with its first member."""
+
+    @property
+    def points(self) -> int:
+        return self.count * self.settings.length * GROUP_SIZE
 
     def _groups(self) -> dict[str, synth.Group]:
         groups = self.settings.draw_groups(self.count, self.first)

@@ -58,6 +58,8 @@ class Input(Protocol):
     def label(self) -> str: ...  # unique in its dataset, wherever that lies
     @property
     def real(self) -> bool: ...  # or generated
+    @property
+    def points(self) -> int: ...  # an estimate
     def batches(self, remarks: Remarks) -> Iterator[SeriesBatch]: ...
 
 

@@ -40,6 +40,10 @@ class PieceInput:
     def label(self) -> str:
         return self.piece.label
 
+    @property
+    def points(self) -> int:
+        return self.piece.points
+
     def batches(self, remarks: Remarks) -> Iterator[SeriesBatch]:
         """One batch, unless the piece holds far more than was planned."""
         series = read_piece(self.piece, remarks.notes, remarks.bad_file, covariates=True)

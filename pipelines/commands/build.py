@@ -4,10 +4,10 @@ import argparse
 from typing import Any
 
 from corpus.errors import UserError
-from pipelines.building import build_on_ray
-from pipelines.commands.options import positive
+from pipelines.building import build_and_report
 from pipelines.commands.read_options import add_read_arguments, read_options
 from pipelines.recipes import read_recipe
+from pipelines.tasks import add_task_arguments
 
 
 def assignment(text: str) -> tuple[str, str]:
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--keep-sentinels", action="store_true", help="store codes such as -9999 as values, not as gaps")
     add("--drop", nargs="+", action="extend", default=[], metavar="NAME",
         help="allow an earlier corpus to lose or replace this dataset or leak check")  # fmt: skip
-    add("--workers", type=positive, help="tasks at a time (default: one per CPU)")
+    add_task_arguments(parser)
     add_read_arguments(parser)
 
 
@@ -64,4 +64,4 @@ def run(args: argparse.Namespace) -> None:
     recipe["tiers"]["pinned"] |= dict(args.tier)
     recipe["weights"] |= dict(args.weight)
     recipe |= {name: True for name in ("skip_bad_files", "keep_sentinels") if getattr(args, name)}
-    build_on_ray(args.out, recipe, args.workers, args.drop)
+    build_and_report(args.out, recipe, args.drop, args.workers, args.no_ray)

@@ -1,16 +1,16 @@
 """`kairos synth`: generated series, as a corpus or as Parquet for other tools."""
 
 import argparse
-from functools import partial
 from typing import Any
 
 from corpus.errors import UserError
-from pipelines import cluster, synthetic
-from pipelines.building import build_on_ray, ray_tasks
+from pipelines import synthetic
+from pipelines.building import build_and_report
 from pipelines.commands.build import override
 from pipelines.commands.options import positive
 from pipelines.outputs import check_output, create
 from pipelines.recipes import read_recipe
+from pipelines.tasks import add_task_arguments, announce, task_runner
 from synth import FAMILIES, SynthSettings
 
 
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--preview", metavar="FILE.png", help="draw a few series of each family; needs no --out")
     add("--overwrite", action="store_true", help="replace the preview picture")
     add("--drop", choices=[synthetic.DATASET], help="allow an earlier corpus's series to be replaced")
-    add("--workers", type=positive, help="tasks at a time (default: one per CPU)")
+    add_task_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -47,16 +47,16 @@ def run(args: argparse.Namespace) -> None:
         print(f"preview  {args.preview}")
     if args.out and args.format == "zarr":
         tables: dict[str, Any] = {name: recipe[name] for name in ("synthetic", "mixture") if name in recipe}
-        build_on_ray(args.out, tables, args.workers, [args.drop] if args.drop else [])
+        build_and_report(args.out, tables, [args.drop] if args.drop else [], args.workers, args.no_ray)
     elif args.out:
-        _export(args.out, settings, args.workers)
+        _export(args.out, settings, args.workers, args.no_ray)
 
 
-def _export(out: str, settings: SynthSettings, workers: int | None) -> None:
-    files = len(synthetic.blocks(settings))
+def _export(out: str, settings: SynthSettings, workers: int | None, no_ray: bool) -> None:
+    blocks = synthetic.blocks(settings)
     synthetic.check_export(out, settings)
-    with cluster.connect():
-        out = cluster.shared_output(out)
-        reused = synthetic.export(out, settings, partial(ray_tasks, workers=workers))
+    announce(sum(block.points for block in blocks))
+    with task_runner(out, workers, no_ray) as (out, map_tasks):
+        reused = synthetic.export(out, settings, map_tasks)
     points = sum(count * settings.length_of(family) for family, count in settings.counts().items())
-    print(f"{out}: {settings.series:,} series, {points:,} points, {files:,} files ({reused:,} reused)")
+    print(f"{out}: {settings.series:,} series, {points:,} points, {len(blocks):,} files ({reused:,} reused)")

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from corpus.errors import UserError
 from corpus.files.urls import public
+
+LOG_EVERY = 15  # seconds: so even where one bar follows another, a log is never silent for over 30
 
 
 def say(text: str) -> None:
@@ -55,31 +58,43 @@ def duration(seconds: float) -> str:
 
 
 class Bar:
-    """A progress bar with the time left; in a log or a pipe, a plain line every half minute."""
+    """A progress bar with the time left. Without a total it shows the time so far."""
 
     def __init__(self, display: Progress, label: str, total: int | None) -> None:
-        self._display, self._label, self._total = display, label, total
-        self._task = display.add_task(label, total=total, note="")
+        self._display, self._task = display, display.add_task(label, note="")
+        self.begin(label, total)
+
+    def begin(self, label: str, total: int | None) -> None:
+        """Count another stage of the work from 0."""
+        self._label, self._total, self._note, self.done = label, total, "", 0
+        self._begun = time.monotonic()
         self._first: tuple[float, int] | None = None
-        self._printed = time.monotonic()
-        self.done = 0
+        self._display.remove_task(self._task)  # a task's total cannot be unset
+        self._task = self._display.add_task(label, total=total, note="")
 
     def advance(self, count: int = 1, note: str = "") -> None:
         self.update(self.done + count, note)
 
     def update(self, done: int, note: str = "") -> None:
-        now, self.done = time.monotonic(), done
-        since, first = self._first = self._first or (now, done)
-        if self._total and done > first:
-            note = f"{note}  {duration((now - since) / (done - first) * (self._total - done))} left".strip()
-        self._display.update(self._task, completed=done, note=note)
-        if self._display.disable and now - self._printed >= 30:
-            self._printed = now
-            say(f"{self._label} {done}/{self._total or '?'}  {note}")
+        self._first = self._first or (time.monotonic(), done)
+        self.done, self._note = done, note
+        self._display.update(self._task, completed=done, note=f"{note}  {self._time()}".strip())
+
+    def line(self) -> str:
+        count = f" {self.done}/{self._total}" if self._total else ""
+        return "  ".join(filter(None, (self._label + count, self._note, self._time())))
+
+    def _time(self) -> str:
+        now, total = time.monotonic(), self._total
+        since, first = self._first or (now, self.done)
+        if total and (progressed := self.done - first) > 0:
+            return f"{duration((now - since) / progressed * (total - first - progressed))} left"
+        return f"{duration(now - self._begun)} so far"
 
 
 @contextmanager
 def progress(label: str, total: int | None) -> Iterator[Bar]:
+    """In a log or a pipe, the bar is a plain line every LOG_EVERY seconds, whether or not it has moved."""
     console = Console(stderr=True)
     label_column, note_column = (
         TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[note]}")
@@ -93,4 +108,14 @@ def progress(label: str, total: int | None) -> Iterator[Bar]:
         transient=True,
         disable=not console.is_terminal,
     ) as display:
-        yield Bar(display, label, total)
+        bar, ended = Bar(display, label, total), threading.Event()
+
+        def log() -> None:
+            while display.disable and not ended.wait(LOG_EVERY):
+                say(bar.line())
+
+        threading.Thread(target=log, daemon=True).start()
+        try:
+            yield bar
+        finally:
+            ended.set()

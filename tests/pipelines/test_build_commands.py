@@ -1,5 +1,7 @@
 """`kairos build` and `kairos synth` as a user types them."""
 
+import queue
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,9 @@ from corpus.errors import UserError
 from pipelines import synthetic
 from pipelines.building import BuildRecipe, build
 from pipelines.cli import main
+from pipelines.commands import terminal
 from pipelines.recipes import read_recipe
+from pipelines.tasks import task_runner
 
 SMALL = {"series": 7, "length": 100, "families": ["composite"]}
 
@@ -39,11 +43,34 @@ def test_a_build_on_ray_equals_one_in_process_and_reports_in_a_few_lines(sales, 
     assert "time day" in printed.err
     assert "10 read: 9 kept (1,100 points), 1 leak" in printed.err
     assert str(Path("c").resolve()) in printed.out
-    assert len((printed.err + printed.out).splitlines()) < 10
+    assert len([line for line in printed.err.splitlines() if not line.endswith(("left", "so far"))]) < 9
 
     recipe = {"datasets": [{"source": sales, "licence": "CC0"}], "exclude": ["bench.csv"], "synthetic": SMALL}
     recipe |= {"tiers": {"pinned": {"sales": 2}}, "weights": {"sales": 3}}
     assert Corpus.open("c").fingerprint == build("local", recipe).fingerprint
+
+
+def test_without_ray_a_build_states_its_size_first_and_counts_the_codes(sales, monkeypatch, capsys):
+    monkeypatch.setattr("pipelines.cluster.connect", lambda: pytest.fail("Ray was started"))
+    monkeypatch.setattr("pipelines.tasks.LARGE_PLAN", 1)
+    pd.read_csv(sales).assign(x=lambda table: table.x.mask(table.index < 3, -9999)).to_csv(sales, index=False)
+    assert main(["build", sales, "--out", "c", "--no-ray"]) == 0
+    printed = capsys.readouterr().err
+    assert printed.index("GB on disk") < printed.index("3 values such as -9999 became gaps")
+    assert Corpus.open("c").fingerprint == build("local", {"datasets": [sales]}).fingerprint
+
+
+def test_a_log_gets_the_progress_and_the_time_left_even_while_nothing_finishes(monkeypatch):
+    lines = queue.Queue()
+    monkeypatch.setattr(terminal, "say", lines.put)
+    monkeypatch.setattr(terminal, "LOG_EVERY", 0.001)
+
+    def logged(pattern):
+        return any(re.fullmatch(pattern, lines.get(timeout=60)) for _ in range(lines.qsize() + 3))
+
+    with task_runner("out", None, no_ray=True) as (_, map_tasks):
+        assert all(map_tasks(logged, [r"tasks 0/2  \d+ s so far", r"tasks 1/2  \d+ s left"]))
+        assert logged(r"finishing  \d+ s so far")
 
 
 @pytest.mark.ray
