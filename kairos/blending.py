@@ -21,7 +21,7 @@ from kairos.config import MEDIAN, QUANTILES
 from kairos.periods import calendar_marks, find_periods
 from kairos.regression.effects import EFFECT_EVIDENCE
 from kairos.regression.views import LONGEST, METHODS, find_views
-from kairos.scaling import Scale
+from kairos.scaling import Scale, left_padded
 
 STEP_FEATURES = 13  # as `Blending._features` lists them
 HIDDEN = 48
@@ -179,11 +179,3 @@ class Blending(nn.Module):
             (4 * step / views.points[:, None, None]).clamp_max(4).sqrt(),
         ]
         return torch.stack(torch.broadcast_tensors(*features), -1).clamp(-6, 6)
-
-
-def left_padded(rows: Sequence[np.ndarray] | np.ndarray, length: int) -> np.ndarray:
-    """float64 [rows, length]: each row's last points, after NaN where it is shorter."""
-    padded = np.full((len(rows), length), np.nan)
-    for line, row in zip(padded, rows, strict=True):
-        line[max(length - len(row), 0) :] = row[-length:]
-    return padded

@@ -10,6 +10,8 @@ from corpus.errors import UserError
 QUANTILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 MEDIAN = QUANTILES.index(0.5)
 
+Rollout = Literal["paths", "median", "extend"]  # see forecasting/rollout.py
+
 PRESETS: dict[str, dict[str, Any]] = {
     "nano": {
         "width": 64,
@@ -25,6 +27,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "rope_base": 200.0,
         "seasonal_anchors": True,
         "covariates": True,
+        "rollout": "extend",
     },
     "mini": {},
     "small": {"width": 384, "heads": 8, "feed_forward": 1536},
@@ -68,6 +71,9 @@ class KairosConfig(BaseModel):
     forecast_patch: PositiveInt = 64
     seasonal_anchors: bool = False  # ours, not the paper's
     covariates: bool = False  # ours too: the model can use covariates and related series
+
+    # These act on forecasts only, and not in training.
+    rollout: Rollout = "paths"
     band_scale: float = Field(1.0, gt=0, allow_inf_nan=False)  # stretches forecasts about their median
 
     @classmethod

@@ -13,7 +13,9 @@ from kairos.config import KairosConfig
 from kairos.model import KairosModel
 from kairos.tensor_files import read_tensors, write_tensors
 
-MODEL_FORMAT = 2  # adds `covariates`. A model without them is stored as format 1, which every release reads
+MODEL_FORMAT = 2
+# The settings that format 2 adds. A model that uses none is stored as format 1, which every release reads.
+ADDED = {"covariates", "rollout", "band_scale"}
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 HUB = "hf://"
 RUN_RECORD = "run.json"  # marks a run's folder, whose model is in `model`
@@ -23,7 +25,8 @@ def save_model(model: KairosModel, provenance: dict[str, Any], path: str) -> Non
     """The config goes last, so a folder that has one is whole."""
     folder = Folder(path)
     write_tensors(folder, WEIGHTS, model.state_dict())
-    version, absent = (MODEL_FORMAT, None) if model.config.covariates else (1, {"covariates"})
+    used = model.config.model_dump(include=ADDED, exclude_defaults=True)
+    version, absent = (MODEL_FORMAT, None) if used else (1, ADDED)
     shape = model.config.model_dump(exclude=absent)
     folder.write_json(CONFIG, {"format_version": version, "model": shape, "provenance": provenance})
 

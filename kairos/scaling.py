@@ -1,7 +1,9 @@
 """Standardising histories, so that the model sees the same numbers at any level and scale."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,3 +34,11 @@ class Scale(NamedTuple):
     def restore(self, quantiles: Tensor) -> Tensor:
         """[batch, quantile, time] back in the history's units and precision."""
         return self.mean[..., None] + self.deviation[..., None] * quantiles
+
+
+def left_padded(rows: Sequence[np.ndarray] | np.ndarray, length: int) -> np.ndarray:
+    """float64 [rows, length]: each row's last points, after NaN where it is shorter."""
+    padded = np.full((len(rows), length), np.nan)
+    for line, row in zip(padded, rows, strict=True):
+        line[max(length - len(row), 0) :] = row[-length:]
+    return padded

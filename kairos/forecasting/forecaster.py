@@ -4,7 +4,6 @@ import operator
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -16,12 +15,15 @@ from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.files.stores import FIRST_CONTACT
 from kairos import model_files, tensor_files
-from kairos.blending import ViewBatch, left_padded
-from kairos.config import MEDIAN, QUANTILES
+from kairos.blending import ViewBatch
+from kairos.config import Rollout
 from kairos.covariates import Covariates
-from kairos.forecasting.rollout import Rollout, roll_out
+from kairos.distribution import DECILES, Forecast, with_deciles
+from kairos.forecasting.alone import forecast_alone
+from kairos.forecasting.outputs import Outputs
+from kairos.forecasting.threads import threads_for
 from kairos.model import Intervention, KairosModel
-from kairos.scaling import Scale
+from kairos.scaling import Scale, left_padded
 
 MAX_HORIZON = 100_000
 
@@ -33,11 +35,11 @@ class Forecaster:
         self,
         model: KairosModel,
         batch_size: int = 64,
-        rollout: Rollout = "paths",
+        rollout: Rollout | None = None,
         intervention: Intervention | None = None,
         provenance: dict[str, Any] | None = None,
     ) -> None:
-        if rollout not in get_args(Rollout):
+        if rollout not in (None, *get_args(Rollout)):
             raise UserError(f"unknown rollout {rollout!r}: choose from {', '.join(get_args(Rollout))}")
         if intervention not in (None, *get_args(Intervention)):
             choices = ", ".join(get_args(Intervention))
@@ -45,7 +47,7 @@ class Forecaster:
         if batch_size < 1:
             raise UserError(f"the batch size must be at least 1, not {batch_size}")
         self.model, self.batch_size = model, batch_size
-        self.rollout, self.intervention = rollout, intervention
+        self.rollout, self.intervention = rollout or model.config.rollout, intervention
         self.provenance = provenance or {}
 
     @classmethod
@@ -78,45 +80,46 @@ class Forecaster:
         flip: bool = True,
         clamp: bool = True,
         covariates: Iterable[Covariates | None] | None = None,
+        quantiles: Iterable[float] | None = None,
+        mean: bool = False,
+        total: bool = False,
     ) -> np.ndarray:
-        """Quantiles 0.1 to 0.9 as float64 [series, 9, horizon]; NaN for a history with no observed value.
+        """float64 [series, quantiles, horizon]; NaN for a history with no observed value.
 
-        `flip` averages with the mirrored forecast of the negated history. `clamp` keeps a forecast
-        at 0 or above where its history is. `covariates` has an entry for each history, or None for it.
+        `quantiles` are levels from 0.01 to 0.99, by default 0.1 to 0.9. `mean` adds a row after them. `total`
+        gives them for the sum over the horizon, as a single step. `flip` averages with the mirrored forecast
+        of the negated history. `clamp` keeps a forecast at 0 or above where its history is. `covariates` has
+        an entry for each history, or None for it.
         """
         if not 1 <= operator.index(horizon) <= MAX_HORIZON:
             raise UserError(f"the horizon must be from 1 to {MAX_HORIZON:,}, not {horizon}")
-        arrays, config = _as_arrays(histories), self.model.config
+        outputs, config = Outputs.checked(quantiles, mean, total), self.model.config
+        arrays = _as_arrays(histories)
         given = self._checked(covariates, arrays, horizon)
-        one_round = partial(self._one_round, flip=flip)
+        floors = np.array([0 if clamp and not (x[x < 0] > -np.inf).any() else -np.inf for x in arrays], float)
 
-        def alone(batch: Tensor) -> Tensor:
-            return roll_out(one_round, batch, horizon, config.reach, config.context, self.rollout)
+        def alone(batch: Tensor) -> Forecast:
+            return forecast_alone(batch, horizon, self.model, flip, self.rollout, self.intervention)
 
-        forecasts = np.full((len(arrays), len(QUANTILES), horizon), np.nan)
+        results = outputs.empty(len(arrays), horizon)
         for rows, batch in self._batches(arrays):
-            quantiles = alone(batch)
-            beside = {index: given[row] for index, row in enumerate(rows) if row in given}
-            if views := ViewBatch.find([arrays[row] for row in rows], beside, config.context):
-                self._blend(quantiles, batch, views.to(self._to_device), alone)
-            forecasts[rows] = quantiles.cpu().numpy()
-            if not quantiles.isfinite().all():
+            with threads_for(self.model, batch.numel()):
+                forecast = alone(batch)
+                beside = {index: given[row] for index, row in enumerate(rows) if row in given}
+                if views := ViewBatch.find([arrays[row] for row in rows], beside, config.context):
+                    self._blend(forecast, batch, views.to(self._to_device), alone)
+                results[rows] = outputs.of(forecast.stretched(config.band_scale), floors[rows])
+            if not np.isfinite(results[rows]).all():
                 raise UserError(
                     "a forecast is not finite: the model's weights have diverged, or values overflow"
                 )
-        if config.band_scale != 1:
-            median = forecasts[:, [MEDIAN]]
-            forecasts = median + config.band_scale * (forecasts - median)
-        for forecast, array in zip(forecasts, arrays, strict=True):
-            if clamp and not (array[array < 0] > -np.inf).any():
-                np.maximum(forecast, 0, out=forecast)
-        return forecasts
+        return results
 
     def predict_df(self, frame: Any, horizon: int, **options: Any) -> Any:
         """One row per series and future stamp, with a column per quantile, as a frame of the kind given.
 
         `future_df` has the id and time columns and the known covariates, a row per future stamp.
-        `holidays` names a country. The reader's options, `flip` and `clamp` are taken too.
+        `holidays` names a country. The reader's options and those of `predict` are taken too.
         """
         from kairos.forecasting.frames import predict_frame
 
@@ -128,7 +131,8 @@ class Forecaster:
         arrays = _as_arrays(histories)
         embeddings = np.full((len(arrays), self.model.config.width), np.nan, np.float32)
         for rows, batch in self._batches(arrays):
-            encoding = self.model.encode(Scale.of(batch).standardise(batch), intervention=self.intervention)
+            with threads_for(self.model, batch.numel()):
+                encoding = self.model.encode(Scale.of(batch).standardise(batch), False, self.intervention)
             embeddings[rows] = encoding.layout.mean(encoding.memory).cpu().numpy()
         return embeddings
 
@@ -169,24 +173,15 @@ class Forecaster:
         return checked
 
     def _blend(
-        self, quantiles: Tensor, batch: Tensor, views: ViewBatch, alone: Callable[[Tensor], Tensor]
+        self, own: Forecast, batch: Tensor, views: ViewBatch, alone: Callable[[Tensor], Forecast]
     ) -> None:
         """Replace the quantiles of the rows that have views. Each view is rolled out before the blend."""
         assert self.model.blending
-        scale = Scale.of(batch[views.rows])
-        own = scale.standardise(quantiles[views.rows].flatten(1)).unflatten(1, (len(QUANTILES), -1))
-        of_views = alone(views.histories.flatten(0, 1).double()).float()
-        quantiles[views.rows] = scale.restore(self.model.blending(own, of_views, views).sort(1).values)
-
-    def _one_round(self, history: Tensor, steps: int, flip: bool) -> Tensor:
-        scale = Scale.of(history)
-        standardised = scale.standardise(history)
-
-        def quantiles(values: Tensor) -> Tensor:
-            return self.model(values, steps, intervention=self.intervention).quantiles.sort(1).values
-
-        forecast = quantiles(standardised)
-        return scale.restore((forecast - quantiles(-standardised).flip(1)) / 2 if flip else forecast)
+        scale, quantiles = Scale.of(batch[views.rows]), own.quantiles[views.rows]
+        deciles = scale.standardise(quantiles[:, DECILES].flatten(1)).view_as(quantiles[:, DECILES])
+        of_views = alone(views.histories.flatten(0, 1).double()).quantiles[:, DECILES].float()
+        blend = scale.restore(self.model.blending(deciles, of_views, views).sort(1).values)
+        own.quantiles[views.rows] = with_deciles(quantiles, blend)
 
     def _batches(self, arrays: list[np.ndarray]) -> Iterator[tuple[list[int], Tensor]]:
         """Left-padded float64 batches of similar length, each with its rows."""

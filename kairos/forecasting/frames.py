@@ -17,9 +17,9 @@ from corpus.readers.layouts.tables import as_columns, read_blocks
 from corpus.readers.options import with_keywords
 from corpus.readers.time import frequency
 from corpus.series import Series
-from kairos.config import QUANTILES
 from kairos.forecasting.forecaster import MAX_HORIZON
 from kairos.forecasting.groups import case_batches, forecast_cases
+from kairos.forecasting.outputs import Outputs
 
 BATCH_CASES = 4096
 DATED = ("datetime64", "datetime", "date", "period")
@@ -35,14 +35,18 @@ def predict_frame(
     notes: list[str] | None = None,
     **options: Any,
 ) -> Any:
-    """A frame of the same kind, with a row per series and future stamp and the columns "0.1" to "0.9".
+    """A frame of the same kind, with a row per series and future stamp and a column per quantile.
 
     Id and time columns keep their names and types. Unless a long frame has a single value column, `variate`
-    says which column a row continues. `flip` and `clamp` go to `predict`, and other options to the reader.
+    says which column a row continues. A total has one row, with the horizon's last stamp. Options that
+    `predict` does not have go to the reader.
     """
     if not 1 <= horizon <= MAX_HORIZON:
         raise UserError(f"the horizon must be from 1 to {MAX_HORIZON:,}, not {horizon}")
-    settings = {name: options.pop(name) for name in ("flip", "clamp") if name in options}
+    settings: dict[str, Any] = {name: options.pop(name) for name in ("flip", "clamp") if name in options}
+    asked = {name: options.pop(name) for name in Outputs._fields if name in options}
+    outputs = Outputs.checked(**asked)
+    settings |= outputs._asdict() if asked else {}
     table = Frame(frame)
     reading = ReadOptions(
         **{name: table.spelled(name, value) for name, value in options.items() if value is not None}
@@ -79,7 +83,7 @@ def predict_frame(
     if empty.any():
         names = ", ".join(targets[row].item_id for row in np.flatnonzero(empty)[:20])
         warnings.warn(f"{empty.sum()} series with no observed value got no forecast: {names}", stacklevel=3)
-    return table.result(targets, forecasts, np.flatnonzero(~empty))
+    return table.result(targets, forecasts, np.flatnonzero(~empty), horizon, outputs.columns)
 
 
 class Frame:
@@ -110,10 +114,18 @@ class Frame:
         one = isinstance(value, Hashable) and (not isinstance(value, tuple) or value in self.labels.values())
         return _text(value) if one else [_text(label) for label in value]
 
-    def result(self, targets: Sequence[Series], forecasts: np.ndarray, kept: np.ndarray) -> Any:
-        horizon, origins = forecasts.shape[2], [target.origin for target in targets if target.origin]
+    def result(
+        self,
+        targets: Sequence[Series],
+        forecasts: np.ndarray,
+        kept: np.ndarray,
+        horizon: int,
+        names: list[str],
+    ) -> Any:
+        """The forecasts are those of the horizon's last steps."""
+        steps, origins = forecasts.shape[2], [target.origin for target in targets if target.origin]
         ids, time = origins[0].id_columns, origins[0].time_columns
-        each = np.repeat(kept, horizon)
+        each = np.repeat(kept, steps)
         columns: dict[Hashable, Any] = {}
         if (
             not ids
@@ -125,10 +137,12 @@ class Frame:
         futures = frequency.for_each_end(
             targets, lambda one: self._as_given(one, frequency.future_stamps(one, horizon))
         )
-        stamps = futures[0].append(futures[1:])[(kept[:, None] * horizon + np.arange(horizon)).ravel()]
+        stamps = futures[0].append(futures[1:])[
+            (kept[:, None] * horizon + np.arange(horizon)[-steps:]).ravel()
+        ]
         time_label = _plain(self.labels[time[0]]) if len(time) == 1 else "timestamp"
         columns[time_label] = stamps
-        columns |= {str(level): forecasts[kept, at].ravel() for at, level in enumerate(QUANTILES)}
+        columns |= {name: forecasts[kept, at].ravel() for at, name in enumerate(names)}
         rows, places = (
             np.array([origin.row for origin in origins])[each],
             [list(self.labels).index(name) for name in ids],

@@ -8,9 +8,9 @@ import numpy as np
 from corpus.errors import UserError
 from corpus.readers import Piece, read_piece
 from corpus.series import Series
-from kairos import QUANTILES
 from kairos.forecasting.forecaster import MAX_HORIZON
 from kairos.forecasting.groups import Case, case_batches, forecast_cases, groups_of
+from kairos.forecasting.outputs import DECILES_ONLY, Outputs
 from pipelines.commands.future_options import add_future_arguments, plan_with_future
 from pipelines.commands.options import positive
 from pipelines.commands.read_options import add_read_arguments
@@ -29,6 +29,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a file, folder, glob or URL of series")
     parser.add_argument("--horizon", type=positive, required=True, help="points to forecast")
     parser.add_argument("--out", metavar="FILE.csv", required=True, help="the forecasts, as .csv or .parquet")
+    parser.add_argument(
+        "--quantiles",
+        metavar="Q",
+        type=float,
+        nargs="+",
+        help="levels from 0.01 to 0.99 (default: 0.1 to 0.9)",
+    )
+    parser.add_argument("--mean", action="store_true", help="add a column of means, which can be summed")
+    parser.add_argument("--total", action="store_true", help="a row per series, for its sum over the horizon")
     parser.add_argument("--plot", metavar="FILE.png", help=f"fan charts of the first {PANELS} series")
     parser.add_argument("--series", metavar="ID", action="append", help="only this series (repeatable)")
     parser.add_argument("--season", type=positive, help="seasonal-naive's period (default: by frequency)")
@@ -40,36 +49,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.horizon > MAX_HORIZON:
         raise UserError(f"the horizon can be at most {MAX_HORIZON:,}, not {args.horizon:,}")
+    outputs = Outputs.checked(args.quantiles, args.mean, args.total)
     check_output(args.out, (".csv", ".parquet"), args.overwrite, source=[args.file, args.future])
     if args.plot:
         check_output(args.plot, (".png",), args.overwrite, source=[args.file, args.future])
     model = Model(args.model, forecast_settings(args))
     if args.season and model.forecaster:
         raise UserError("--season goes with seasonal-naive: a trained model finds seasons by itself")
-    count, empty, drawn = 0, list[str](), list[tuple[Series, np.ndarray]]()
+    count, empty, drawn = 0, list[str](), list[Case]()
     with (
         create(args.out, args.overwrite) as file,
-        forecast_writer(file, args.out.lower().endswith(".csv")) as write,
+        forecast_writer(file, args.out.lower().endswith(".csv"), args.horizon, outputs.columns) as write,
     ):
         for cases in read_batches(args, model):
             empty += [case.target.item_id for case in cases if not model.sees(case.target.values)]
             if cases := [case for case in cases if model.sees(case.target.values)]:
-                forecasts = forecast_batch(model, cases, args.horizon, args.season)
-                batch = [case.target for case in cases]
-                write(batch, forecasts)
-                drawn += list(zip(batch, forecasts, strict=True))[: PANELS - len(drawn)]
-                count += len(batch)
+                forecasts = forecast_batch(model, cases, args.horizon, args.season, outputs)
+                write([case.target for case in cases], forecasts)
+                drawn += cases[: PANELS - len(drawn)]
+                count += len(cases)
         if not count:
             raise UserError(f"nothing to forecast: no observed value in {some(empty) or args.file}")
     if empty:
         recent = f" in their last {model.forecaster.model.config.context} points" if model.forecaster else ""
         say(f"warning: skipped {len(empty):,} series with no observed value{recent}: {some(empty, 20)}")
-    say(f"wrote {args.out}: {count:,} series, {args.horizon:,} points each")
+    say(f"wrote {args.out}: {count:,} series, {'the total of ' * args.total}{args.horizon:,} points each")
     if args.plot:
         from pipelines.forecasting.pictures import draw_forecasts
 
+        fans = forecast_batch(model, drawn, args.horizon, args.season, DECILES_ONLY)
         with create(args.plot, args.overwrite) as file:
-            draw_forecasts(file, drawn)
+            draw_forecasts(file, [(case.target, fan) for case, fan in zip(drawn, fans, strict=True)])
         say(
             f"wrote {args.plot}"
             + f": the first {PANELS} series; choose others with --series" * (count > PANELS)
@@ -109,16 +119,18 @@ def read_batches(args: argparse.Namespace, model: Model) -> Iterator[list[Case]]
         raise UserError(f"{args.file} has no series {some(sorted(absent))}: its ids are like {some(ids)}")
 
 
-def forecast_batch(model: Model, cases: list[Case], horizon: int, season: int | None) -> np.ndarray:
+def forecast_batch(
+    model: Model, cases: list[Case], horizon: int, season: int | None, outputs: Outputs
+) -> np.ndarray:
     seasons = np.array(
         [season or baseline_season(one.freq, len(one.values), one.calendar) for one, _ in cases]
     )
-    forecasts = np.empty((len(cases), len(QUANTILES), horizon))
+    forecasts = outputs.empty(len(cases), horizon)
     for each in set(seasons.tolist()):
         rows = np.flatnonzero(seasons == each)
         histories, covariates = (
             [cases[row].target.values for row in rows],
             [cases[row].covariates for row in rows],
         )
-        forecasts[rows] = model.predict(histories, horizon, each, covariates)
+        forecasts[rows] = model.predict(histories, horizon, each, covariates, outputs)
     return forecasts

@@ -13,21 +13,23 @@ import pyarrow.parquet as pq
 from corpus.errors import UserError
 from corpus.readers.time import frequency
 from corpus.series import Series
-from kairos import QUANTILES
 from pipelines.outputs import as_text
 
 Write = Callable[[Sequence[Series], np.ndarray], None]
 
 
 @contextmanager
-def forecast_writer(file: BinaryIO, csv: bool) -> Iterator[Write]:
-    """A function that appends some series' quantiles [n, 9, horizon]. The first batch sets the schema."""
+def forecast_writer(file: BinaryIO, csv: bool, horizon: int, names: Sequence[str]) -> Iterator[Write]:
+    """A function that appends some series' forecasts [n, names, steps], those of the horizon's last steps.
+
+    The first batch sets the schema.
+    """
     writer, stamp_type = None, None
 
     def write(batch: Sequence[Series], forecasts: np.ndarray) -> None:
         nonlocal writer, stamp_type
-        horizon = forecasts.shape[2]
-        stamps = future_stamps(batch, horizon, csv)
+        steps = forecasts.shape[2]
+        stamps = [each[-steps:] for each in future_stamps(batch, horizon, csv)]
         stamp_type = stamp_type or stamps[0].type
         for series, each in zip(batch, stamps, strict=True):
             if each.type != stamp_type and not all(getattr(t, "tz", None) for t in (each.type, stamp_type)):
@@ -38,12 +40,12 @@ def forecast_writer(file: BinaryIO, csv: bool) -> Iterator[Write]:
         ids = pa.array([as_text(series.item_id) if csv else series.item_id for series in batch], pa.string())
         table = pa.table(
             {
-                "item_id": ids.take(np.repeat(np.arange(len(batch)), horizon)),
+                "item_id": ids.take(np.repeat(np.arange(len(batch)), steps)),
                 "timestamp": pa.concat_arrays(
                     [s if s.type == stamp_type else s.cast(stamp_type) for s in stamps]
                 ),
             }
-            | {str(level): forecasts[:, index].ravel() for index, level in enumerate(QUANTILES)}
+            | {name: forecasts[:, index].ravel() for index, name in enumerate(names)}
         )
         if writer is None:
             writer = stack.enter_context(

@@ -8,13 +8,16 @@ from pathlib import PurePosixPath
 from typing import Any, get_args
 
 import numpy as np
+import torch
 from pydantic import BaseModel, ConfigDict
 
 from corpus.errors import UserError
 from corpus.readers.time import calendars, frequency
-from kairos import QUANTILES, Forecaster
+from kairos import Forecaster
+from kairos.config import Rollout
 from kairos.covariates import Covariates
-from kairos.forecasting.rollout import Rollout
+from kairos.distribution import Forecast
+from kairos.forecasting.outputs import DECILES_ONLY, Outputs
 from kairos.forecasting.seasonal_naive import seasonal_naive
 from kairos.model import Intervention
 
@@ -27,7 +30,7 @@ class ForecastSettings(BaseModel):
     flip: bool = True
     clamp: bool = True
     covariates: bool = True
-    rollout: Rollout = "paths"
+    rollout: Rollout | None = None  # the model's own
     intervention: Intervention | None = None
 
 
@@ -90,24 +93,33 @@ class Model:
         horizon: int,
         season: int,
         covariates: Sequence[Covariates | None] | None = None,
+        outputs: Outputs = DECILES_ONLY,
     ) -> np.ndarray:
-        """Quantiles [n, 9, horizon]. Seasonal naive stands in where a gap fills the model's whole context.
+        """By default [n, 9, horizon]. Seasonal naive stands in where a gap fills the model's whole context.
 
         `covariates` are left out unless `uses_covariates`.
         """
         if self.forecaster is None:
-            return seasonal_naive(histories, horizon, season)
+            return _baseline(histories, horizon, season, outputs)
         seen = np.array([self.sees(history) for history in histories], bool)
-        forecasts = np.empty((len(histories), len(QUANTILES), horizon))
-        forecasts[~seen] = seasonal_naive(list(compress(histories, ~seen)), horizon, season)
+        forecasts = outputs.empty(len(histories), horizon)
+        forecasts[~seen] = _baseline(list(compress(histories, ~seen)), horizon, season, outputs)
         forecasts[seen] = self.forecaster.predict(
             compress(histories, seen),
             horizon,
             flip=self.settings.flip,
             clamp=self.settings.clamp,
             covariates=list(compress(covariates, seen)) if covariates and self.uses_covariates else None,
+            **outputs._asdict(),
         )
         return forecasts
+
+
+def _baseline(histories: Sequence[np.ndarray], horizon: int, season: int, outputs: Outputs) -> np.ndarray:
+    deciles = seasonal_naive(histories, horizon, season)
+    if outputs == DECILES_ONLY:
+        return deciles
+    return outputs.of(Forecast.of_deciles(torch.from_numpy(deciles)), np.full(len(deciles), -np.inf))
 
 
 def baseline_season(freq: str | None, points: int = 0, calendar: bytes | None = None) -> int:
@@ -138,8 +150,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--rollout",
         choices=get_args(Rollout),
-        default="paths",
-        help="what is fed back after each round: several quantiles (default) or, as in the paper, the median",
+        help="how to go on after one round (default: the model's own way; the paper's is median)",
     )
     group.add_argument("--intervention", choices=get_args(Intervention), help="an ablation at inference")
 

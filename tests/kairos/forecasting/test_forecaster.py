@@ -29,7 +29,7 @@ def test_a_forecast_follows_scale_and_offset(forecaster, scale, offset):
     np.testing.assert_allclose((moved - offset) / scale, plain, atol=1e-4)
 
 
-@pytest.mark.parametrize("rollout", ["paths", "median"])
+@pytest.mark.parametrize("rollout", ["paths", "median", "extend"])
 @pytest.mark.parametrize("horizon", [1, 128, 129, 720])
 def test_any_history_gives_finite_quantiles_that_never_cross(horizon, rollout):
     histories = [wave(length) for length in (1, 2, 14, 127, 129, 5000)]

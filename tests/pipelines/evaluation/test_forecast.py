@@ -134,3 +134,15 @@ def test_explain_draws_the_chosen_series_and_counts_its_segments(tmp_path, make_
     counts = capsys.readouterr().err.partition("segments of 'b', ")[2].split(", ")
     assert sum(int(count.split()[0]) for count in counts) == 3
     assert imread(tmp_path / "patches.png").std() > 0
+
+
+def test_quantiles_means_and_totals_reach_the_file(source, tmp_path, make_model):
+    model, options = make_model(), ["--quantiles", 0.025, 0.95, "--mean"]
+    assert forecast(model, source, tmp_path / "steps.csv", *options) == 0
+    assert forecast(model, source, tmp_path / "totals.csv", *options, "--total") == 0
+    steps, totals = (pd.read_csv(tmp_path / name, dtype={0: str}) for name in ("steps.csv", "totals.csv"))
+    assert list(steps) == list(totals) == ["item_id", "timestamp", "0.025", "0.95", "mean"]
+    assert list(totals.timestamp) == [steps.timestamp.max()] * 2
+    np.testing.assert_allclose(totals["mean"], steps.groupby("item_id")["mean"].sum())
+    assert (totals["0.95"].to_numpy() < steps.groupby("item_id")["0.95"].sum()).all()
+    assert forecast(model, source, tmp_path / "none.csv", "--quantiles", 95) != 0

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from kairos.distribution import LEVELS, Forecast
+from kairos.forecasting.rollout import roll_out
+
+BANDS = {
+    "noise": lambda step: np.ones(len(step)),
+    "walk": np.sqrt,
+    "season": lambda step: 2 + np.sin(2 * np.pi * step / 168),
+}
+
+
+@pytest.mark.parametrize("band", BANDS.values(), ids=BANDS)
+def test_an_extended_band_goes_on_as_it_began_around_the_rolled_out_median(band):
+    def quantiles(last, steps):
+        step = np.arange(1, steps + 1)
+        return torch.tensor(last + step + stats.norm.ppf(LEVELS)[:, None] * band(step))[None]
+
+    def one_round(history, steps):
+        return Forecast(quantiles(history[0, -1].item(), steps), torch.zeros(1, steps))
+
+    found = roll_out(one_round, torch.zeros(1, 10).double(), 3000, 768, 1000, "extend").quantiles
+    median = torch.arange(1, 3001)
+    np.testing.assert_allclose(found - median, quantiles(0, 3000) - median, rtol=0.1, atol=1e-6)
