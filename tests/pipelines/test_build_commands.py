@@ -104,8 +104,9 @@ def test_a_parquet_export_resumes_repairs_and_refuses_other_settings(tmp_path, m
     np.testing.assert_array_equal(found, synth.generate("composite", 7, 100, 0))
 
 
-def test_a_preview_needs_no_output_and_replaces_no_file(sales):
-    arguments = ["synth", "--preview", "p.png", "--family", "composite", "--length", "100"]
+@pytest.mark.parametrize("option", ["--preview", "--preview-groups"])
+def test_a_preview_needs_no_output_and_replaces_no_file(sales, option):
+    arguments = ["synth", option, "p.png", "--family", "composite", "--length", "100"]
     assert main(arguments) == 0
     assert Path("p.png").read_bytes().startswith(b"\x89PNG")
     assert main(arguments) == 1

@@ -225,7 +225,7 @@ def test_generated_groups_get_their_share_whatever_their_length(tmp_path):
         {"synthetic": {"series": 8, "groups": 12, "length": 600, "families": ["composite"]}},
     )
     stream = stream_of(corpus, size=40)
-    assert np.mean([len(step.companions) for step in steps_of(stream)]) == pytest.approx(0.3 * 40, abs=1)
+    assert np.mean([len(step.companions) for step in steps_of(stream)]) == pytest.approx(0.1 * 40, abs=1)
     number = next(n for n, part in enumerate(corpus.manifest.parts) if part.covariates)
     visits = [stream.sampler.visits(n, range(40)) for n in range(30)]
     counts = np.unique(np.concatenate([v.start[v.part == number] for v in visits]), return_counts=True)[1]

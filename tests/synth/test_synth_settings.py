@@ -64,7 +64,7 @@ def test_the_manual_has_valid_recipes_and_describes_every_range():
     assert recipes
     for recipe in recipes:
         assert SynthSettings(**tomllib.loads(recipe)["synthetic"]).counts()
-    for family in synth.FAMILIES:
+    for family in (*synth.FAMILIES, "groups"):
         ranges = getattr(SynthSettings().ranges, family)
         section = text.split(f"### {family}\n")[1].split("\n#")[0]
         documented = dict(re.findall(r"^\| `(\w+)` \| `(.*?)`", section, re.MULTILINE))
