@@ -22,7 +22,7 @@ Length = Annotated[int, Field(ge=1, le=MAX_LENGTH)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 GROWTH_LENGTH = 64
-SERIES_PER_GROUP = 10  # 50,000 series bring 5,000 groups, of which the default recipe sees each about 7 times
+SERIES_PER_GROUP = 10  # 50,000 series bring 5,000 groups, of which the default recipe sees each 2 or 3 times
 DEFAULT_WEIGHTS = {
     "calendar": 0.28,
     "composite": 0.06,

@@ -19,7 +19,7 @@ class MixtureSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     synthetic_share: float = Field(0.2, ge=0, le=1)
-    group_share: float = Field(0.3, ge=0, le=1)  # of the synthetic draws, for targets with covariates
+    group_share: float = Field(0.1, ge=0, le=1)  # of the synthetic draws, for targets with covariates
     tier_weights: tuple[Weight, Weight, Weight, Weight, Weight] = (1.0, 0.85, 0.7, 0.5, 0.3)
     dataset_power: float = Field(0.5, ge=0, le=1)  # a dataset weighs its size to this power
     dataset_cap: float = Field(0.1, gt=0, le=1)  # its size counts up to this share of all real points
