@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--series", type=positive, metavar="N", help="how many series in all")
     add("--groups", type=int, metavar="N",
-        help="groups of a target and its covariates (default: one for 10 series of the default mix)")  # fmt: skip
+        help="targets with covariates (default: one for 10 series of the default mix)")  # fmt: skip
     add("--out", metavar="DIR", help="a new folder, an earlier output, or an s3:// URL")
     add("--family", nargs="+", action="extend", metavar="F",
         help=f"equal shares of these (default: a mix of all): {', '.join(FAMILIES)}")  # fmt: skip
