@@ -8,7 +8,7 @@ import numpy as np
 
 from kairos.regression.ridge import EVIDENCE, Ridge, fit_ridge
 from kairos.regression.terms import Covariate, Term, smoothed
-from kairos.regression.whitening import Filter, filled, tamed
+from kairos.regression.whitening import Filter, filled, moments, tamed
 
 MOST_COVARIATES = 16  # that are fitted together, which bounds the time for any number of them
 # Hurdles (see ridge.py) for a main term and for any other. Getting in is hard, so that noise stays out.
@@ -67,7 +67,7 @@ def relevant(covariates: list[Covariate], target: np.ndarray, whiten: Filter) ->
         covariates, terms = [covariates[i] for i in best], [terms[i] for i in best]
     design = Design.of(terms).since(start)
     ridge = fit_ridge(
-        whiten(design.features), white, design.sizes, np.where(design.main, *SCREENING_HURDLES), whiten
+        whiten(design.features), white, design.sizes, np.where(design.main, *SCREENING_HURDLES), whiten, False
     )
     return [
         each for each, own in zip(covariates, design.owners, strict=True) if own @ np.abs(ridge.coefficients)
@@ -94,7 +94,7 @@ def fit_effect(
     effect, sizes = own.sum(0), np.abs(own[:, :points] - own[:, :points].mean(1, keepdims=True)).mean(1)
     kept = design.features[ridge.coefficients != 0, -(len(effect) - points + max(applied.period, 8)) :]
     change = kept[:, points - len(effect) :] - kept[:, : points - len(effect)].mean(1, keepdims=True)
-    doubt = np.sqrt(np.maximum((ridge.covariance @ change * change).sum(0), 0))
+    doubt = np.linalg.norm(ridge.spread @ change, axis=0)
     if not sizes.any():
         return Effect(effect, doubt, sizes, np.zeros(EFFECT_EVIDENCE))
 
@@ -108,7 +108,7 @@ def fit_effect(
         effect + refined.coefficients @ second.features,
         doubt,
         sizes,
-        np.r_[ridge.evidence, refined.evidence[0]],
+        np.append(ridge.evidence, refined.evidence[0]),
     )
 
 
@@ -120,14 +120,15 @@ def _interactions(
     phase = np.arange(len(total)) % period
     counts = np.bincount(phase[:points], np.isfinite(left), period)
     profile = _unit(np.bincount(phase[:points], target, period) / (counts + 1))[phase]
-    level = _unit(smoothed(filled(left, period), max(2 * period, 16)))
+    level = _unit(*smoothed(filled(left, period), [max(2 * period, 16)]))
     level = level.take(np.arange(len(total)) - 1, mode="clip")  # from earlier points only, and then held
     cycle = day if day > 1 else period
     waves = [wave(time * (2 * np.pi * k / cycle)) for k in (1, 2) for wave in (np.sin, np.cos)]
     recent = np.exp(np.minimum(time - points, 0) / (RECENT_SHARE * points))
 
-    total, *largest = (effect - np.median(effect[:points]) for effect in (total, *largest))
-    deviation = float(total[:points].std()) + 1e-9
+    effects = np.array([total, *largest])
+    total, *largest = effects - np.partition(effects[:, :points], points // 2)[:, [points // 2]]  # medians
+    deviation = moments(total[:points])[1] + 1e-9
     terms = [
         Term(
             [np.abs(total - knot * deviation) for knot in (-1, 0, 1)]
@@ -145,7 +146,8 @@ def _interactions(
 
 
 def _unit(values: np.ndarray) -> np.ndarray:
-    return ((values - values.mean()) / (values.std() + 1e-6)).astype(np.float32)
+    mean, deviation = moments(values)
+    return ((values - mean) / (deviation + 1e-6)).astype(np.float32)
 
 
 def _best_correlation(features: np.ndarray, target: np.ndarray) -> float:

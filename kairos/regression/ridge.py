@@ -11,10 +11,11 @@ sqrt(hurdle) + sqrt(1 + hurdle): 1 without a hurdle, 2.4 for a hurdle of 1, and 
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
+from math import asinh, log
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from kairos.regression.whitening import Filter, autocorrelation
 
@@ -23,70 +24,85 @@ LARGEST_VARIANCE = 2.0  # stops a feature that the filter nearly removed from ge
 ROUNDS, UPDATES = 2, 3  # of clipping the errors, and of v in each; more changed nothing on validation
 HUBER_LIMIT = 1.75  # in mean absolute errors: 1.4 deviations of a normal, near Huber's usual 1.345
 FOLDS = 5
+ROUNDING = (
+    1e-5  # more than float32 loses of a Gram matrix, which so stays positive definite with twin features
+)
 EVIDENCE = 8  # numbers, as `_evidence` lists them
 
 
 class Ridge(NamedTuple):
     coefficients: np.ndarray  # float32 [features], 0 in dropped terms
-    covariance: np.ndarray  # [kept, kept] of the coefficients that are not 0
+    spread: np.ndarray  # [features, kept] S, where S'S is the covariance of the coefficients that are not 0
     evidence: np.ndarray  # [EVIDENCE]; all 0 if nothing was kept
 
 
 def fit_ridge(
-    features: np.ndarray, target: np.ndarray, sizes: Sequence[int], hurdles: np.ndarray, applied: Filter
+    features: np.ndarray,
+    target: np.ndarray,
+    sizes: Sequence[int],
+    hurdles: np.ndarray,
+    applied: Filter,
+    judged: bool = True,
 ) -> Ridge:
     """For features [features, time] and a target that both went through the filter `applied`.
 
     The features come term by term; `sizes` and `hurdles` have an entry for each term.
+    Only a fit that is to be `judged` gathers evidence.
     """
-    term = np.repeat(np.arange(len(sizes)), sizes)
-    folds = [slice(*ends) for ends in pairwise(np.linspace(0, len(target), FOLDS + 1).astype(int))]
+    term, points = np.arange(len(sizes)).repeat(sizes), len(target)
+    folds = [slice(points * fold // FOLDS, points * (fold + 1) // FOLDS) for fold in range(FOLDS)]
     grams = np.array([features[:, fold] @ features[:, fold].T for fold in folds], np.float64)
     gram, variance = grams.sum(0), FIRST_VARIANCE / np.array(sizes)
-    noise = float(target @ target) / applied.freedom + 1e-12
+    moments, energy = features @ target, float(target @ target)
+    noise = energy / applied.freedom + 1e-12
 
-    def posterior(target: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        """The coefficients' mean and covariance, each term's g, and the noise variance that they imply."""
-        moments, total = (features @ target).astype(np.float64), float(target @ target)
-        covariance = np.linalg.inv(gram / noise + np.diag(1 / variance[term]))
-        mean = covariance @ moments / noise
-        determined = np.bincount(term, 1 - covariance.diagonal() / variance[term]).clip(0)
-        left = max(total - mean @ (2 * moments - gram @ mean), 1e-5 * total)  # float32 resolves no less
-        return mean, covariance, determined, left / max(applied.freedom - determined.sum(), 1) + 1e-12
+    def posterior() -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+        """The coefficients' mean, R with covariance noise x R'R, each term's g, and the noise implied."""
+        penalty = (noise / variance)[term]
+        root = _inverse_root(gram, penalty)
+        mean = root @ moments @ root
+        determined = np.maximum(np.bincount(term, 1 - penalty * np.vecdot(root.T, root.T)), 0)
+        left = max(energy - mean @ (moments + penalty * mean), 1e-5 * energy)  # float32 resolves no less
+        return mean, root, determined, left / max(applied.freedom - determined.sum(), 1) + 1e-12
 
-    mean, covariance, determined, noise = posterior(target)
+    mean, root, determined, noise = posterior()
     for round_number in range(ROUNDS):
         # Huber's regression by clipped errors, which leaves the Gram matrix as it is.
         fitted = mean.astype(np.float32) @ features
-        limit = HUBER_LIMIT * float(np.abs(target - fitted).sum()) / applied.points
-        errors = (target - fitted).clip(-limit, limit)
+        errors = target - fitted
+        limit = HUBER_LIMIT * float(np.abs(errors).sum()) / applied.points
+        errors = errors.clip(-limit, limit)
+        clipped = fitted + errors
+        moments, energy = features @ clipped, float(clipped @ clipped)
         if round_number == 0:
             inflation = _inflation(features, errors, term, gram.diagonal(), applied)
         for _ in range(UPDATES):
-            variance = np.bincount(term, mean**2) / (inflation * (determined + hurdles))
-            variance = variance.clip(1e-10, LARGEST_VARIANCE)
-            mean, covariance, determined, noise = posterior(fitted + errors)
+            variance = np.bincount(term, mean * mean) / (inflation * (determined + hurdles))
+            variance = np.minimum(variance + 1e-10, LARGEST_VARIANCE)
+            mean, root, determined, noise = posterior()
 
     # The update has no stable point at a smaller g than this, so such a term is on its way to 0.
     kept = (determined > np.sqrt(hurdles * (1 + hurdles)) - hurdles)[term]
-    coefficients, pairs = (mean * kept).astype(np.float32), np.ix_(kept, kept)
-    if not kept.any():
-        return Ridge(coefficients, covariance[pairs], np.zeros(EVIDENCE))
+    coefficients, spread = (mean * kept).astype(np.float32), noise**0.5 * root[:, kept]
+    if not judged or not kept.any():
+        return Ridge(coefficients, spread, np.zeros(EVIDENCE))
     # Blocked cross-validation at these penalties: each stretch of time is predicted from the others.
-    features, clipped = features[kept], fitted + errors
-    moments = np.array([features[:, fold] @ clipped[fold] for fold in folds], np.float64)
-    systems = (gram - grams)[:, *pairs] + np.diag(noise / variance[term][kept])
-    others = np.linalg.solve(systems, (moments.sum(0) - moments)[..., None])[..., 0].astype(np.float32)
-    held_out = [target[fold] - each @ features[:, fold] for each, fold in zip(others, folds, strict=True)]
-    evidence = _evidence(
-        np.array([np.abs(each).sum() for each in held_out]),
-        np.array([np.abs(target[fold]).sum() for fold in folds]),
-        float(np.abs(target - coefficients[kept] @ features).sum()),
-        float(determined.sum()),
-        float(inflation[term][kept].mean()),
-        applied.freedom,
-    )
-    return Ridge(coefficients, covariance[pairs], evidence)
+    features, penalty, held_out = features[kept], (noise / variance)[term][kept], []
+    for fold, others in zip(folds, (gram - grams)[:, kept][:, :, kept], strict=True):
+        root = _inverse_root(others, penalty)
+        mean = root @ (moments[kept] - features[:, fold] @ clipped[fold]) @ root
+        held_out.append(mean.astype(np.float32) @ features[:, fold])
+    errors = np.abs([target - np.concatenate(held_out), target, target - coefficients[kept] @ features])
+    by_fold = np.add.reduceat(errors, [fold.start for fold in folds], 1)
+    mean_inflation = inflation[term] @ kept / len(features)
+    return Ridge(coefficients, spread, _evidence(by_fold, determined.sum(), mean_inflation, applied.freedom))
+
+
+def _inverse_root(gram: np.ndarray, penalty: np.ndarray) -> np.ndarray:
+    """R with R'R = (gram + diag(penalty))^-1: Cholesky's factor, inverted. Twice as fast as numpy's `inv`."""
+    system = gram.copy()
+    system.ravel()[:: len(system) + 1] += penalty + ROUNDING * gram.diagonal()
+    return lapack.dtrtri(lapack.dpotrf(system.T, lower=True, overwrite_a=True)[0], True, overwrite_c=True)[0]
 
 
 def _inflation(
@@ -99,32 +115,22 @@ def _inflation(
     """
     run = max(2, min(len(errors) // 16, 2 * max(applied.period, 24)))  # two cycles, if 16 runs then fit
     first, energy = len(errors) % run, np.bincount(term, energy) + 1e-9
-    sums = np.einsum(
-        "frt,rt->fr", features[:, first:].reshape(len(term), -1, run), errors[first:].reshape(-1, run)
-    )
-    by_runs = np.bincount(term, (sums**2).sum(1)) / (
-        energy * (float(errors @ errors) / applied.points + 1e-12)
-    )
-    r = (
-        autocorrelation(errors)
-        * np.bincount(term, np.einsum("ft,ft->f", features[:, 1:], features[:, :-1]))
-        / energy
-    )
+    sums = np.vecdot(features[:, first:].reshape(len(term), -1, run), errors[first:].reshape(-1, run))
+    noise = float(errors @ errors) / applied.points + 1e-12
+    by_runs = np.bincount(term, np.vecdot(sums, sums)) / (energy * noise)
+    r = autocorrelation(errors) * np.bincount(term, np.vecdot(features[:, 1:], features[:, :-1])) / energy
     return np.maximum(np.maximum(by_runs, (1 + r) / (1.001 - r)), 1)
 
 
-def _evidence(
-    held_out: np.ndarray,
-    without: np.ndarray,
-    in_sample: float,
-    determined: float,
-    inflation: float,
-    freedom: int,
-) -> np.ndarray:
-    """What a model needs to judge a fit, from absolute errors by fold. Each is roughly from -2 to 2."""
-    floor = 1e-3 * without.sum() + 1e-9  # for a fold that is empty, or fitted exactly
-    by_fold = np.log((held_out + floor) / (without + floor))
-    overall = np.log((np.array([held_out.sum(), in_sample]) + floor) / (without.sum() + floor))
-    gains = np.array([*overall, by_fold[-1], by_fold.max(), np.median(by_fold)])
-    sizes = [np.log(determined / freedom) / 2 + 2, np.log(inflation) / 2, np.log(min(freedom, 4096)) / 2 - 3]
-    return np.r_[np.arcsinh(20 * gains) / 2, sizes]  # a gain of 2% must show as well as one of 80%
+def _evidence(errors: np.ndarray, determined: float, inflation: float, freedom: int) -> np.ndarray:
+    """What a model needs to judge a fit. Each number is roughly from -2 to 2.
+
+    `errors` [3, folds] are summed absolute errors: held out, without the fit, and in sample.
+    """
+    held_out, without, in_sample = errors.tolist()
+    floor = 1e-3 * sum(without) + 1e-9  # for a fold that is empty, or fitted exactly
+    by_fold = [log((error + floor) / (base + floor)) for error, base in zip(held_out, without, strict=True)]
+    overall = [log((sum(each) + floor) / (sum(without) + floor)) for each in (held_out, in_sample)]
+    gains = [*overall, by_fold[-1], max(by_fold), sorted(by_fold)[FOLDS // 2]]
+    sizes = [log(determined / freedom) / 2 + 2, log(inflation) / 2, log(min(freedom, 4096)) / 2 - 3]
+    return np.array([asinh(20 * gain) / 2 for gain in gains] + sizes)  # so that 2% shows as well as 80%

@@ -3,12 +3,14 @@
 None depends on the covariate's unit, sign or category codes.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from kairos.regression.whitening import Filter, filled, tamed
+from kairos.regression.whitening import Filter, filled, moments, tamed
 
 KNOTS = (-0.8, 0.0, 0.8)  # in deviations: about the 20th, 50th and 80th percentiles
 OUTLIER = 6.0  # deviations beyond which a covariate's value is clipped
@@ -48,18 +50,17 @@ class Number(Covariate):
         return [
             Term([self.values], True),
             Term([np.abs(self.values)]),
-            Term([smoothed(self.values, self._spans[1])]),
+            Term([self._averages[1]]),
             self._ahead,
         ]
 
     def terms(self) -> list[Term]:
         """The value, bends in it, its recent averages, bends in those, and its value just ahead."""
-        averages = [smoothed(self.values, span) for span in self._spans]
         return [
             Term([self.values], True),
             Term([np.abs(self.values - knot) for knot in KNOTS]),
-            Term(averages),
-            Term([np.abs(average - knot) for average in averages[:2] for knot in (-0.5, 0.5)]),
+            Term(self._averages),
+            Term([np.abs(average - knot) for average in self._averages[:2] for knot in (-0.5, 0.5)]),
             self._ahead,
         ]
 
@@ -68,9 +69,9 @@ class Number(Covariate):
         """Stamps may mark a step's start or its end, and people act on what they see coming."""
         return Term([delayed(self.values, -max(self.day // 12, 1))])
 
-    @property
-    def _spans(self) -> tuple[int, int, int]:
-        return (self.day // 6, self.day, 3 * self.day) if self.day > 1 else (2, 4, 12)
+    @cached_property
+    def _averages(self) -> list[np.ndarray]:
+        return smoothed(self.values, (self.day // 6, self.day, 3 * self.day) if self.day > 1 else (2, 4, 12))
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def from_numbers(rows: np.ndarray, target: np.ndarray, whiten: Filter, day: int)
     covariates = []
     for (gappy, outside), values, lag, gain in zip(usable, whole, lags.tolist(), lag_gains, strict=True):
         missing, seen = np.isnan(gappy), gappy[:points]
-        is_flag = not ((seen > np.nanmin(seen)) & (seen < np.nanmax(seen))).any()
+        is_flag = not ((seen > np.fmin.reduce(seen)) & (seen < np.fmax.reduce(seen))).any()
         past = missing[points:].all()
         leads = lag > 0 and gain > (PAST_LAG_SHARE if past else KNOWN_LAG_GAIN)
         for delay in [0] * (not past) + [lag] * bool(leads):
@@ -136,12 +137,19 @@ def delayed(values: np.ndarray, steps: int) -> np.ndarray:
     return values.take(np.arange(len(values)) - steps, mode="clip") if steps else values
 
 
-def smoothed(values: np.ndarray, span: int) -> np.ndarray:
-    """The mean of the last `span` values, and then of the last half as many means: a soft-edged average."""
-    for width in (span, (span + 1) // 2):
-        sums = np.concatenate([np.full(width, values[:width].mean()), values]).cumsum(dtype=np.float64)
-        values = ((sums[width:] - sums[:-width]) / width).astype(np.float32)
-    return values
+def smoothed(values: np.ndarray, spans: Sequence[int]) -> list[np.ndarray]:
+    """For each span, the mean of that many last values, and then of half as many means: a soft-edged average.
+
+    Two such means in a row are four shifts of the twice summed values.
+    """
+    lead, start = 2 * max(spans), values[: spans[len(spans) // 2]]
+    sums = np.concatenate([np.full(lead, float(start.sum()) / len(start)), values]).cumsum().cumsum()
+    averages = []
+    for span in spans:
+        half = (span + 1) // 2
+        once = sums[span:] - sums[:-span]
+        averages.append(((once[half:] - once[:-half])[-len(values) :] / (span * half)).astype(np.float32))
+    return averages
 
 
 def _standardised(row: np.ndarray, points: int) -> tuple[np.ndarray, np.ndarray] | None:
@@ -150,12 +158,12 @@ def _standardised(row: np.ndarray, points: int) -> tuple[np.ndarray, np.ndarray]
     if len(seen) < 4 or (low := seen.min()) == (high := seen.max()):
         return None
     seen, row = (seen - low) / (high - low), (row - low) / (high - low)  # so that no square overflows
-    if ((seen > 0) & (seen < 1)).any():  # a rare flag is no outlier
-        for _ in range(2):  # a huge outlier inflates the first deviation
-            mean, deviation = seen.mean(), seen.std()
-            seen = seen.clip(mean - OUTLIER * deviation, mean + OUTLIER * deviation)
-    mean, deviation = seen.mean(), seen.std()
-    clipped = row.clip(seen.min() - REACH * deviation, seen.max() + REACH * deviation)
+    (mean, deviation), low, high = moments(seen), 0.0, 1.0
+    for _ in range(2):  # a huge outlier inflates the first deviation
+        if max(high - mean, mean - low) > OUTLIER * deviation and ((seen > low) & (seen < high)).any():
+            low, high = max(low, mean - OUTLIER * deviation), min(high, mean + OUTLIER * deviation)
+            mean, deviation = moments(seen.clip(low, high))  # but a rare flag is no outlier
+    clipped = row.clip(low - REACH * deviation, high + REACH * deviation)
     outside = np.fmin(np.fmax(np.abs(row - clipped)[points:], 0) / deviation, OUTLIER)
     return ((clipped - mean) / deviation).astype(np.float32), outside
 
@@ -166,8 +174,10 @@ def _lags(rows: np.ndarray, target: np.ndarray, longest: int) -> tuple[np.ndarra
     together = rows @ target
     # Without its part that moves with the target, or a row would seem to lead by the target's own momentum.
     rows = rows - np.outer(together / energy, target)
-    later = np.lib.stride_tricks.sliding_window_view(np.pad(target[1:], (0, longest)), len(target))
-    error = np.sqrt(np.einsum("rt,rt->r", rows, rows) * energy / len(target)) + 1e-3  # of a sum of products
+    later = np.lib.stride_tricks.sliding_window_view(
+        np.append(target[1:], np.zeros(longest, "f")), len(target)
+    )
+    error = np.sqrt(np.vecdot(rows, rows) * energy / len(target)) + 1e-3  # of a sum of products
     z = np.abs(rows @ np.ascontiguousarray(later).T) / error[:, None]
     best, luck = z.max(1), np.sqrt(2 * np.log(longest * len(rows)))
     return (1 + z.argmax(1)) * (best > luck + LAG_MARGIN), best * error / (np.abs(together) + 1e-12)

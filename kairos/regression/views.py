@@ -12,7 +12,7 @@ import numpy as np
 from kairos.regression.closures import closed_levels
 from kairos.regression.effects import EFFECT_EVIDENCE, Design, Effect, fit_effect, relevant
 from kairos.regression.terms import Covariate, from_categories, from_numbers
-from kairos.regression.whitening import Filter, best_whitening, filled
+from kairos.regression.whitening import Filter, best_whitening, filled, moments
 
 LONGEST = (
     13_104  # points that a fit reads: 78 weeks of hours, so that it has seen the coming season's weather
@@ -60,7 +60,8 @@ def find_views(
     is_closed = np.isfinite(closed[:points])
     history = np.where(is_closed, np.nan, history)
     observed = np.isfinite(history)
-    if observed[-RECENT:].sum() <= FEWEST or not np.nanstd(history[-RECENT:]) > 0:
+    seen, recent = history[observed], history[-RECENT:][observed[-RECENT:]]
+    if len(recent) <= FEWEST or recent.min() == recent.max():
         return None
 
     target = _standardised(history)[0]
@@ -72,7 +73,7 @@ def find_views(
     if not covariates and not is_closed.any():
         return None
 
-    floor = np.nanmin(history) - LOG_MARGIN * (np.nanmean(history) - np.nanmin(history))
+    floor = seen.min() - LOG_MARGIN * (seen.mean() - seen.min())
     design = Design.of([each.terms() for each in covariates]) if covariates else None
     histories, effects = np.full((len(METHODS), points), np.nan), []
     for view, method in zip(histories, METHODS, strict=True):
@@ -109,7 +110,7 @@ def _effect(method: Method, series: np.ndarray, design: Design | None, period: i
     if design is None or applied.freedom < FEWEST / 2:
         sizes = np.zeros(len(design.owners) if design else 0)
         return Effect(np.zeros(points + horizon), np.zeros(horizon), sizes, np.zeros(EFFECT_EVIDENCE))
-    squared_weights = 0.5 ** (np.arange(points, dtype=np.float32)[::-1] / (method.half_life * points))
+    squared_weights = np.exp2(np.arange(-points, 0, dtype=np.float32) / (method.half_life * points))
     weights = np.sqrt(squared_weights / squared_weights.mean())
     effect = fit_effect(design, target, observed, applied, weights, _steps_a_day(period))
     return Effect(
@@ -120,9 +121,8 @@ def _effect(method: Method, series: np.ndarray, design: Design | None, period: i
 def _standardised(series: np.ndarray) -> tuple[np.ndarray, float]:
     """float32 that is 0 where missing, and the deviation."""
     observed = np.isfinite(series)
-    seen = series[observed]
-    deviation = float(seen.std())
-    return np.where(observed, (series - seen.mean()) / deviation, 0).astype(np.float32), deviation
+    mean, deviation = moments(series[observed])
+    return np.where(observed, (series - mean) / deviation, 0).astype(np.float32), deviation
 
 
 def _steps_a_day(period: int) -> int:

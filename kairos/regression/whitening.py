@@ -29,44 +29,58 @@ class Filter:
         self._shape = (blocks, -(-all_cycles // blocks), period)
         cells = self._in_blocks(observed)
         counts = cells.sum(1, keepdims=True)
-        self._counted = cells * (counts > 1)  # a point alone in its cell says nothing
-        self._shares = self._counted / np.maximum(counts, 1)
-        self.points = int(self._counted.sum())
-        self.freedom = self.points - int((counts > 1).sum())  # degrees of freedom
-        self.root, self._parts = 0.0, dict[int, float]()
+        counted = cells * (counts > 1)  # a point alone in its cell says nothing
+        self._shares, self._counted = counted / np.maximum(counts, 1), counted.ravel()[-self.length :]
+        self.points = int(counted.sum())
+        self.freedom = self.points - int(np.count_nonzero(counts > 1))  # degrees of freedom
+        self.root = 0.0
+        self._shrinking: np.ndarray | None = None  # of the spans' means, as a matrix over the longest span
 
     @classmethod
     def whitening(cls, noise: np.ndarray, observed: np.ndarray, period: int, strength: float = 1) -> Self:
         """The filter that leaves this noise about white. `strength` scales the root."""
         self = cls(observed, period, WHITENED_CYCLES, WHITENED_POINTS)
-        self.root = strength * min(max(autocorrelation(tamed(self(noise))), 0), HIGHEST_ROOT)
+        centred = self._centred(noise)
+        self.root = strength * min(max(autocorrelation(tamed(centred)), 0), HIGHEST_ROOT)
         for span in LEVEL_SPANS:
             if self.length >= 3 * span:
                 # The random-effects transform: scale the spans' means to the variance that white noise gives.
-                left = tamed(self(noise))
-                means = left[self.length % span :].reshape(-1, span).mean(1)
-                excess = span * float(means @ means) / len(means) / (float(left @ left) / self.length + 1e-20)
+                left = tamed(self._whitened(centred.copy()))
+                sums = left[self.length % span :].reshape(-1, span) @ np.ones(span, np.float32)
+                excess = float(sums @ sums) / (sums.size * span) / (float(left @ left) / self.length + 1e-20)
                 if excess > 1.1:  # less is not worth the pass
-                    self._parts[span] = 1 - excess**-0.5
+                    spans = np.arange(LEVEL_SPANS[-1]) // span
+                    step = np.eye(len(spans)) - (spans[:, None] == spans) * (1 - excess**-0.5) / span
+                    both = step if self._shrinking is None else self._shrinking @ step
+                    self._shrinking = both.astype(np.float32)
         return self
 
     def __call__(self, series: np.ndarray) -> np.ndarray:
         """float32 [..., length], from the first `length` points of finite series."""
+        return self._whitened(self._centred(series))
+
+    def _centred(self, series: np.ndarray) -> np.ndarray:
         cells = self._in_blocks(series[..., : self.length])
         cells -= np.einsum("...bcp,bcp->...bp", cells, self._shares)[..., None, :]
-        cells *= self._counted
-        left = cells.reshape(*series.shape[:-1], -1)[..., -self.length :]
-        counted = self._counted.ravel()[-self.length :]
+        return self._masked(cells.reshape(*series.shape[:-1], -1)[..., -self.length :])
+
+    def _whitened(self, left: np.ndarray) -> np.ndarray:
+        """In place."""
         if self.root:
             left[..., 1:] -= self.root * left[..., :-1]
             left[..., 0] *= (1 - self.root**2) ** 0.5  # Prais and Winsten's first point
-            left *= counted
-        for span, part in self._parts.items():
-            spans = left[..., self.length % span :].reshape(*series.shape[:-1], -1, span)  # a view
-            spans -= (spans @ np.full(span, part / span, np.float32))[..., None]
-            left[..., : self.length % span] *= 1 - part
-        if self._parts and self.points < self.length:
-            left *= counted
+            self._masked(left)
+        if (matrix := self._shrinking) is not None:
+            odd = self.length % len(matrix)
+            spans = left[..., odd:].reshape(*left.shape[:-1], -1, len(matrix))  # a view
+            spans[:] = spans @ matrix
+            left[..., :odd] *= matrix[0].sum()
+            self._masked(left)
+        return left
+
+    def _masked(self, left: np.ndarray) -> np.ndarray:
+        if self.points < self.length:
+            left *= self._counted
         return left
 
     def _in_blocks(self, series: np.ndarray) -> np.ndarray:
@@ -97,10 +111,17 @@ def autocorrelation(series: np.ndarray) -> float:
     return float(series[1:] @ series[:-1]) / (float(series @ series) + 1e-20)
 
 
+def moments(values: np.ndarray) -> tuple[float, float]:
+    """The mean and the deviation, in a third of the time of numpy's two calls."""
+    mean = float(values.sum()) / len(values)
+    centred = values - mean
+    return mean, (float(centred @ centred) / len(values)) ** 0.5
+
+
 def tamed(series: np.ndarray) -> np.ndarray:
     """Clipped at five times the mean size, so that a few outliers decide nothing."""
     limit = 5 * float(np.abs(series).sum()) / len(series)
-    return np.minimum(np.maximum(series, -limit), limit)
+    return series.clip(-limit, limit)
 
 
 def filled(series: np.ndarray, period: int) -> np.ndarray:
