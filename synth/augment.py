@@ -55,6 +55,11 @@ def resampling(
     return np.where(reverse & (lengths >= SHORTEST_RESAMPLED), -stride, stride), pooled < 0.5
 
 
+def is_mixed(keys: np.ndarray, settings: AugmentSettings) -> np.ndarray:
+    """Which windows `distort` mixes with their partners."""
+    return _uniform(keys, "mixup", 1)[:, 0] < settings.mixup
+
+
 def distort(
     windows: np.ndarray, keys: np.ndarray, partners: np.ndarray, boundary: int, settings: AugmentSettings
 ) -> None:

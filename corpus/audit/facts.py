@@ -1,7 +1,7 @@
 """A corpus under audit: its views for a given run, and the figures that summary and report share."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,8 @@ from corpus.audit import views
 from corpus.audit.queries import QUERIES
 from corpus.errors import UserError
 from corpus.sampling.default_run import BATCH_SIZE, STEPS
+from corpus.sampling.mixture import RunMixture, mixture_of
+from corpus.sampling.selection import select
 from corpus.store.corpus import Corpus
 
 QueryRow = dict[str, Any]
@@ -19,7 +21,10 @@ COUNTS = ("read", "kept", "duplicates", "leaks", "unscorable", "points", "covari
 
 
 class Audit:
-    """`steps` and `batch_size` describe the run whose repeats are counted. `old` is a corpus to compare."""
+    """`steps` and `batch_size` describe the run whose repeats are counted. `old` is a corpus to compare.
+
+    A run's `mixture` and `held_out` take the place of the corpus's own mix.
+    """
 
     def __init__(
         self,
@@ -27,11 +32,16 @@ class Audit:
         steps: int = STEPS,
         batch_size: int = BATCH_SIZE,
         old: Corpus | None = None,
+        mixture: RunMixture | None = None,
+        held_out: Collection[str] = (),
     ) -> None:
         self.corpus, self.manifest, self.old = corpus, corpus.manifest, old
         self.steps, self.batch_size = steps, batch_size
+        self.run_mixture = mixture
+        self.selection = select(corpus, mixture or RunMixture())
+        self.mix = mixture_of(corpus.manifest, mixture, held_out, self.selection.census)
         before = (old.folder, old.manifest) if old else None
-        self.connection = views.connect(corpus.folder, corpus.manifest, steps, batch_size, before)
+        self.connection = views.connect(corpus.folder, corpus.manifest, steps, batch_size, before, self.mix)
 
     def batches(self, query: str) -> Generator[pa.RecordBatch, None, None]:
         """The last statement's rows as they come, after an empty batch that names the columns."""

@@ -130,7 +130,7 @@ def _of_datasets(audit: Audit) -> Iterator[Finding]:
 
 
 def _rejected(row: QueryRow) -> int:
-    return row["read"] - row["kept"] - row["covariates"]
+    return row["duplicates"] + row["leaks"] + row["unscorable"]
 
 
 def _sentinel(row: QueryRow) -> str:

@@ -13,6 +13,7 @@ from corpus.audit import text
 from corpus.audit.exhibits import ENTROPY_BINS, Exhibits
 from corpus.audit.facts import Audit
 from corpus.audit.findings import findings
+from corpus.audit.summary import run_mix
 from corpus.store.manifest import TIERS
 
 MOST_DATASETS = 1500
@@ -47,6 +48,7 @@ def report_html(audit: Audit) -> str:
         title=audit.corpus.path.rpartition("/")[2],
         audit=audit,
         manifest=manifest,
+        run_mix=run_mix(audit),
         findings=findings(audit),
         reasons=exhibits.reasons(),
         has_domains=has_domains,

@@ -4,6 +4,7 @@ import textwrap
 
 from corpus.audit.facts import Audit, QueryRow
 from corpus.audit.findings import findings
+from corpus.audit.mix import describe_selection, describe_shares
 from corpus.audit.text import aligned, compact, counted, listed, percent, printable, times
 
 DATASETS_SHOWN = 8
@@ -18,14 +19,16 @@ def summary(audit: Audit) -> str:
         "leaks": "leaked",
         "unscorable": "unscorable",
     }
+    kept = "selected" if audit.selection.digest else "kept"
     lines = [
         f"corpus  {printable(audit.corpus.path)}  fingerprint {audit.corpus.fingerprint[:16]}",
         f"series  {total['read']:,} read from {counted(len(audit.datasets), 'dataset')}: "
-        f"{total['kept']:,} kept ({compact(total['points'])} points)"
+        f"{total['kept']:,} {kept} ({compact(total['points'])} points)"
         + "".join(f", {total[name]:,} {words}" for name, words in others.items() if total[name]),
         *([f"groups  {_groups(audit)}"] if audit.groups else []),
         f"leaks   {leak_status(audit)}",
         f"run     {audit.run} windows (--steps, --batch-size)",
+        *(f"{label:7} {text}" for label, text in run_mix(audit).items()),
         "",
     ]
     table = [["", "series", "points", "of points", "of draws", "repeats"]]
@@ -44,6 +47,17 @@ def summary(audit: Audit) -> str:
         line = f"  {finding.kind:11}{finding.text()}"
         lines += textwrap.wrap(line, SCREEN_COLUMNS, subsequent_indent=" " * 13, break_on_hyphens=False)
     return "\n".join(lines)
+
+
+def run_mix(audit: Audit) -> dict[str, str]:
+    """What the tables do not show of a run's own mix, by label. Nothing for the corpus's mix."""
+    if audit.run_mixture is None:
+        return {}
+    shares = describe_shares(audit.corpus, audit.selection, audit.mix)
+    selected = describe_selection(audit.manifest, audit.selection)
+    if audit.run_mixture.where is not None:
+        selected += f", where {printable(audit.run_mixture.where)}"
+    return {"select": selected} | {label: text for label, text in shares.items() if label != "most"}
 
 
 def leak_status(audit: Audit) -> str:

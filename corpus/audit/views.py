@@ -18,7 +18,7 @@ from corpus.errors import StoreUnreachable, UserError
 from corpus.files.folder import Folder
 from corpus.files.scratch import scratch_folder
 from corpus.sampling.default_run import BATCH_SIZE, STEPS
-from corpus.sampling.mixture import MixtureSettings, mixture_of
+from corpus.sampling.mixture import Mixture, mixture_of
 from corpus.store.catalog import catalog_damage, catalog_name
 from corpus.store.manifest import TIERS, Manifest, Part, checksum
 from corpus.store.shards import damaged
@@ -123,11 +123,16 @@ FORMAT_1 = """SELECT *, NULL::VARCHAR AS group_id, NULL::VARCHAR AS group_name, 
 
 
 def script(
-    root: str, manifest: Manifest, steps: int = STEPS, batch_size: int = BATCH_SIZE, prefix: str = ""
+    root: str,
+    manifest: Manifest,
+    steps: int = STEPS,
+    batch_size: int = BATCH_SIZE,
+    prefix: str = "",
+    mix: Mixture | None = None,
 ) -> str:
-    """Plain SQL that creates the views over the corpus at `root`, in any DuckDB."""
-    weights = MixtureSettings(**manifest.mixture).tier_weights
-    strata = [("real", tier, weight) for tier, weight in enumerate(weights, 1)]
+    """Plain SQL that creates the views over the corpus at `root`, in any DuckDB. `mix` is a run's."""
+    mix = mix or mixture_of(manifest)
+    strata = [("real", tier, weight) for tier, weight in enumerate(mix.settings.tier_weights, 1)]
     datasets = [
         (d.name, d.origin, d.domain, d.licence, d.source, d.weight, d.tier, len(d.skipped))
         for d in manifest.datasets
@@ -145,7 +150,7 @@ def script(
         steps=int(steps),
         batch_size=int(batch_size),
         series=rows_of(root, manifest, manifest.parts),
-        cells=_constant(cell | {"draw_share": "DOUBLE", "points_per_draw": "DOUBLE"}, _cells(manifest)),
+        cells=_constant(cell | {"draw_share": "DOUBLE", "points_per_draw": "DOUBLE"}, _cells(manifest, mix)),
         strata=_constant(
             {"origin": "VARCHAR", "tier": "TINYINT", "weight": "DOUBLE"}, [*strata, ("synthetic", None, None)]
         ),
@@ -172,9 +177,8 @@ def _unshared(root: str, manifest: Manifest, other: Manifest) -> str:
     return COMPARED.format(rows=rows if own else f"{rows} LIMIT 0")
 
 
-def _cells(manifest: Manifest) -> list[tuple[Any, ...]]:
+def _cells(manifest: Manifest, mix: Mixture) -> list[tuple[Any, ...]]:
     """The sampler's cells, summed over the parts of each dataset and tier."""
-    mix = mixture_of(manifest)
     window = np.minimum(mix.points / mix.series, TRAINING_WINDOW)  # it ends with its series
     covered = mix.share * window
     keys, group = np.unique(mix.dataset * TIERS + mix.tier - 1, return_inverse=True)
@@ -251,6 +255,7 @@ def connect(
     steps: int = STEPS,
     batch_size: int = BATCH_SIZE,
     old: tuple[Folder, Manifest] | None = None,
+    mix: Mixture | None = None,
 ) -> duckdb.DuckDBPyConnection:
     """An in-memory database with the views, and with `old` also old_series, ... and changes."""
     corpora = {"": (folder, manifest)} | ({"old_": old} if old else {})
@@ -272,7 +277,8 @@ def connect(
             SET enable_external_access = false; SET enable_progress_bar = false; SET TimeZone = 'UTC';
             SET lock_configuration = true""")
         for prefix, root in roots.items():
-            connection.execute(script(root, corpora[prefix][1], steps, batch_size, prefix))
+            own = None if prefix else mix
+            connection.execute(script(root, corpora[prefix][1], steps, batch_size, prefix, own))
         if old:
             before, after = _unshared(roots["old_"], old[1], manifest), _unshared(roots[""], manifest, old[1])
             connection.execute(CHANGES_VIEW.format(old=before, new=after))

@@ -1,7 +1,8 @@
 """Which other members of its group a training window carries.
 
 A window's own series is always a kept target. Its companions are the group's covariates and other targets.
-A leak, a series that cannot be scored and, in training, a held-out series is never a companion.
+A leak, a series that cannot be scored, a target that the run does not select and, in training, a held-out
+series is never a companion.
 A duplicate is: the same temperature may belong to every shop's group.
 """
 

@@ -18,10 +18,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from corpus.errors import UserError
-from corpus.sampling.mixture import SYNTHETIC, MixtureSettings, mixture_of
-from corpus.sampling.part_index import HOLD_OUT_EVERY, PartIndex, read_index
+from corpus.sampling.mixture import SYNTHETIC, Census, MixtureSettings, mixture_of
+from corpus.sampling.part_index import HOLD_OUT_EVERY, PartIndex, end_of, read_index
+from corpus.sampling.selection import Selection
 from corpus.store.corpus import Corpus
-from corpus.store.manifest import SERIES_CAP
 
 VISIT_POINTS = 32_768  # of the block that a visit picks
 CACHED_PARTS = 512
@@ -46,12 +46,20 @@ class Visits:
     def __getitem__(self, rows: slice) -> "Visits":
         return Visits(**{name: array[rows] for name, array in vars(self).items()})
 
+    def singly(self, chosen: np.ndarray) -> "Visits":
+        """The windows that are true in [visits x windows], each as a visit of its own."""
+        visit, window = np.nonzero(chosen.reshape(self.step.shape))
+        return Visits(
+            **{name: a[visit] if a.ndim == 1 else a[visit, window, None] for name, a in vars(self).items()}
+        )
+
 
 class Sampler:
     """Draws from the training series or, with `validation`, from those that training never sees.
 
     These are the datasets in `held_out` or, without any, every 32nd series of each cell.
     `with_members` also loads the groups, for `choose_companions`; it does not change what is drawn.
+    With `without_ends`, no window reaches into a series' end, which is kept for validating by source.
     """
 
     def __init__(
@@ -64,15 +72,20 @@ class Sampler:
         validation: bool = False,
         windows_per_visit: int | None = None,
         with_members: bool = False,
+        selection: Selection | None = None,
+        without_ends: bool = False,
     ) -> None:
         self.corpus, self.batch_size, self.seed = corpus, batch_size, seed
         self.validation, self.by_series, self.with_members = validation, not held_out, with_members
+        if selection is None or (validation and held_out):  # what a run leaves out can still validate it
+            selection = Selection(Census.of(corpus.manifest))
+        self.selection, self.without_ends = selection, without_ends
         names = {dataset.name for dataset in corpus.manifest.datasets}
         if unknown := sorted(set(held_out) - names):
             raise UserError(f"{corpus.path} has no dataset named {unknown[0]!r} to hold out")
 
         without = names - set(held_out) if validation and held_out else held_out
-        self.mixture = mixture_of(corpus.manifest, settings, without)
+        self.mixture = mixture_of(corpus.manifest, settings, without, selection.census)
         share = self.mixture.share
         if validation and self.by_series:
             share = share * (self.mixture.series >= HOLD_OUT_EVERY)
@@ -127,9 +140,10 @@ class Sampler:
         ours = index.tier == self.mixture.tier[cell]
         if self.by_series:
             ours &= index.held_out == self.validation
-        offset, length, observed = index.offset[ours], index.length[ours], index.observed[ours]
+        offset, length, weights = index.offset[ours], index.length[ours], index.weight[ours]
+        if self.without_ends:
+            length = length - end_of(length)
         # The series' weights lie end to end on a line, which maps in order onto their possible origins.
-        weights = np.minimum(observed, SERIES_CAP)
         if self.mixture.stratum[cell] == SYNTHETIC:  # groups differ in length, and the short ones matter too
             weights = np.full(len(weights), weights.max())
         ends = np.cumsum(weights, dtype=np.float64)
@@ -163,4 +177,4 @@ class Sampler:
         return found
 
     def _read_index(self, number: int) -> PartIndex:
-        return read_index(self.corpus.folder, self.corpus.manifest.parts[number], self.with_members)
+        return read_index(self.corpus, number, self.selection, self.with_members)

@@ -75,7 +75,7 @@ def to_parquet(rows: pa.Table) -> bytes:
 
 
 def from_parquet(data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
+    return pq.ParquetFile(pa.BufferReader(data), pre_buffer=False).read(columns, use_threads=False)
 
 
 def write_catalog(folder: Folder, stored: StoredPart, rows: pa.Table) -> Part:

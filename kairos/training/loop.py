@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from corpus.errors import UserError
@@ -10,7 +10,7 @@ from corpus.files.folder import Folder
 from kairos.model import KairosModel
 from kairos.model_files import save_model
 from kairos.training.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
-from kairos.training.metrics_log import Meter, MetricsLog, Row
+from kairos.training.metrics_log import BY_SOURCE, Meter, MetricsLog, Row
 from kairos.training.ranks import rank
 from kairos.training.settings import TrainSettings
 from kairos.training.step import Batch, Trainer
@@ -27,10 +27,12 @@ def train(
     validation: Sequence[Batch] | None = None,
     provenance: dict[str, Any] | None = None,
     report: Callable[[Row | str], None] = lambda event: None,
+    by_source: Callable[[], Mapping[str, Sequence[Batch]]] | None = None,
 ) -> None:
     """Train to `settings.steps` and write `run`/model. Every rank calls it, and the first one writes.
 
     `batches_from(step)` gives this rank's slices from that step on. `report` gets metrics and messages.
+    `by_source()` gives more validation windows by name. It is not called before they are needed.
     """
     leader = rank() == 0
     report = report if leader else lambda event: None
@@ -74,6 +76,9 @@ def train(
             row["validation_loss"] = loss if math.isfinite(loss) else None
             if loss < min((r["validation_loss"] or math.inf for r in log.rows), default=math.inf):
                 save_as("best")
+        if by_source and due(settings.validate_every):
+            losses = {name: trainer.validate(windows) for name, windows in by_source().items()}
+            row[BY_SOURCE] = {name: loss for name, loss in losses.items() if math.isfinite(loss)}
         log.rows.append(row)
         if leader and due(settings.checkpoint_every):
             save_checkpoint(run, Checkpoint(done, trainer.state(), log.rows), settings.keep_checkpoints)

@@ -20,6 +20,7 @@ from kairos.training.step import StepResult
 
 Row = dict[str, Any]
 METRICS_FILE = "metrics.jsonl"
+BY_SOURCE = "validation_by_source"  # the losses by name, in the rows that have them
 
 
 class Meter:
@@ -92,8 +93,10 @@ def _event(row: Row) -> Event:
     values = [
         Summary.Value(tag=name.replace("_", "/", name.startswith(("load_", "mix_"))), simple_value=value)
         for name, value in row.items()
-        if value is not None and name not in ("step", "steps", "skipped_last", "time")
+        if value is not None and name not in ("step", "steps", "skipped_last", "time", BY_SOURCE)
     ]
+    for source, loss in row.get(BY_SOURCE, {}).items():
+        values.append(Summary.Value(tag=f"validation/{source}", simple_value=loss))
     return Event(wall_time=row["time"], step=row["step"], summary=Summary(value=values))
 
 

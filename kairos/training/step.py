@@ -142,7 +142,7 @@ class Trainer:
                 sums[0] += self.objective(history, target, views)[1][0]
                 sums[1] += len(history)
         loss, windows = sum_over_ranks(sums).tolist()
-        return loss / windows
+        return loss / windows if windows else torch.nan
 
     def _passes(self, batch: Batch) -> list[tuple[Tensor, Tensor, ViewBatch | None]]:
         """History, target and views, in micro-batches. The views are found on the host, from its arrays."""

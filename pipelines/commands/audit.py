@@ -22,6 +22,7 @@ from corpus.sampling.default_run import BATCH_SIZE, STEPS
 from pipelines import outputs
 from pipelines.commands.options import positive
 from pipelines.commands.terminal import say
+from pipelines.recipes import read_recipe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,9 +40,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--compare", metavar="OLD", help="show what changed since this other corpus")
     parser.add_argument("--html", metavar="FILE", help="also write the report, as one offline page")
     parser.add_argument("--overwrite", action="store_true", help="replace the report if it exists")
-    run = "of the run whose repeats are counted (default: %(default)s)"
-    parser.add_argument("--steps", type=positive, default=STEPS, metavar="N", help=run)
-    parser.add_argument("--batch-size", type=positive, default=BATCH_SIZE, metavar="B", help=run)
+    parser.add_argument("--recipe", metavar="FILE", help="show the mix of a run with this training recipe")
+    parser.add_argument("--where", metavar="CONDITION", help="show the mix of a run on these series")
+    run = "of the run whose repeats are counted (default: the recipe's, or {})"
+    parser.add_argument("--steps", type=positive, metavar="N", help=run.format(STEPS))
+    parser.add_argument("--batch-size", type=positive, metavar="B", help=run.format(BATCH_SIZE))
     parser.add_argument("--strict", action="store_true", help="exit with status 3 if there are findings")
     parser.add_argument(
         "--allow",
@@ -64,11 +67,15 @@ def run(args: argparse.Namespace) -> int:
         raise UserError("--views describes one corpus: leave out --compare")
     corpus, old = Corpus.open(args.corpus), Corpus.open(args.compare) if args.compare else None
     if args.html:
-        outputs.check_output(args.html, (".html", ".htm"), args.overwrite, [args.corpus, args.compare])
+        outputs.check_output(
+            args.html, (".html", ".htm"), args.overwrite, [args.corpus, args.compare, args.recipe]
+        )
 
-    audit = Audit(corpus, args.steps, args.batch_size, old)
+    audit = _audit(args, corpus, old)
     if args.views:
-        print(views.script(corpus.path, corpus.manifest, args.steps, args.batch_size), end="")
+        print(
+            views.script(corpus.path, corpus.manifest, audit.steps, audit.batch_size, mix=audit.mix), end=""
+        )
     elif query is not None:
         _print_rows(audit, query, args.format)
     else:
@@ -80,6 +87,19 @@ def run(args: argparse.Namespace) -> int:
         say(f"error: the audit has findings: {', '.join(failing)} (--allow KIND lets one pass)")
         return 3
     return 0
+
+
+def _audit(args: argparse.Namespace, corpus: Corpus, old: Corpus | None) -> Audit:
+    if args.recipe is None and args.where is None:
+        return Audit(corpus, args.steps or STEPS, args.batch_size or BATCH_SIZE, old)
+    from pipelines.training.recipe import resolve_recipe  # here, because it loads torch and numba
+
+    where = {"mixture": {} if args.where is None else {"where": args.where}}
+    recipe = resolve_recipe(
+        read_recipe(args.recipe), where, corpus_mixture=corpus.manifest.mixture, init=None
+    )
+    steps, batch_size = args.steps or recipe.train.steps, args.batch_size or recipe.train.batch_size
+    return Audit(corpus, steps, batch_size, old, recipe.drawn_mixture(), recipe.stream.held_out)
 
 
 def write_html(audit: Audit, path: str, overwrite: bool = False) -> None:

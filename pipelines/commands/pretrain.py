@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--learning-rate", type=float, metavar="RATE")
     add("--seed", type=int, metavar="S")
     add("--hold-out", nargs="+", metavar="DATASET", help="validate on these datasets and never train on them")
+    add("--where", metavar="CONDITION", help="train only on the series that this SQL condition selects")
     add("--checkpoint-every", type=positive, metavar="N")
     add("--validate-every", type=positive, metavar="N")
     add("--micro-batch-size", type=positive, metavar="B", help="windows a pass (default: as many as fit)")
@@ -42,6 +43,7 @@ def run(args: argparse.Namespace) -> None:
         "model": {"preset": args.model} if args.model else {},
         "train": {name: value for name, value in given.items() if name in TrainSettings.model_fields},
         "stream": {"held_out": args.hold_out} if args.hold_out else {},
+        "mixture": {} if args.where is None else {"where": args.where},
     }
     corpus = Corpus.open(args.corpus)
     job = make_job(corpus, args.out, read_recipe(args.recipe), options, init=args.init)

@@ -5,7 +5,7 @@ import time
 import numpy as np
 import torch
 
-from corpus import Corpus
+from corpus.audit.mix import describe_shares
 from kairos.training.memory import bytes_per_window, state_bytes
 from kairos.training.step import Trainer
 from pipelines.commands.terminal import duration
@@ -22,25 +22,21 @@ def describe_mix(stream: Stream) -> str:
     )
 
 
-def describe_plan(job: TrainingJob, corpus: Corpus, workers: int, device: torch.device) -> str:
-    settings, stream = job.recipe.train, Stream(corpus, job.recipe)
+def describe_plan(job: TrainingJob, stream: Stream, workers: int, device: torch.device) -> str:
+    settings = job.recipe.train
     trainer = Trainer(initial_model(job).to(device), settings.model_copy(update={"compile": False}))
     each = -(-settings.batch_size // workers)
     at_once = min(each, trainer.micro_batch_size)
     state, activations = state_bytes(trainer.model), at_once * bytes_per_window(trainer.model)
 
-    mixture = stream.sampler.mixture
-    by_dataset = np.bincount(mixture.dataset, mixture.share)
-    largest = [n for n in np.argsort(-by_dataset)[:5] if by_dataset[n]]
-    datasets = ", ".join(f"{corpus.manifest.datasets[n].name} {by_dataset[n]:.0%}" for n in largest)
-
+    shares = describe_shares(stream.corpus, stream.selection, stream.sampler.mixture)
     timed = min(each, TIMED_WINDOWS if device.type == "cuda" else max(1, at_once // 2))
     if device.type == "cpu":
         torch.set_num_threads(max(1, torch.get_num_threads() // workers))
     seconds = _seconds_per_step(trainer, stream, timed) * each / timed
     return "\n".join(
         [
-            f"most   {datasets}",
+            *(f"{label:6} {text}" for label, text in shares.items()),
             f"memory {(state + activations) / 2**30:.2f} GiB a worker: {state / 2**30:.2f} for weights and "
             f"optimiser, and at most {activations / 2**30:.2f} for {at_once} of its {each} windows at once",
             f"time   about {duration(seconds * settings.steps)} with --workers {workers}, scaled from steps "

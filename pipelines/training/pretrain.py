@@ -9,10 +9,13 @@ from typing import Any
 import torch
 
 from corpus import Corpus
+from corpus.audit.mix import describe_selection
 from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.files.lock import exclusive
 from corpus.files.urls import public
+from corpus.sampling.mixture import mixture_of
+from corpus.sampling.selection import select
 from kairos.training.metrics_log import Row
 from pipelines import cluster
 from pipelines.commands.terminal import Bar, duration, progress, say
@@ -31,6 +34,8 @@ def make_job(corpus: Corpus, out: str, *layers: Tables, init: str | None = None)
     recipe = run_folder.earlier_recipe(run, asked) or resolve_recipe(
         asked, corpus_mixture=manifest.mixture, init=parent.config if parent else None
     )
+    selection = select(corpus, recipe.mixture)
+    mixture = mixture_of(manifest, recipe.drawn_mixture(), recipe.stream.held_out, selection.census)
     provenance: dict[str, Any] = {
         "corpus_fingerprint": corpus.fingerprint,
         "leak_check": {
@@ -38,19 +43,22 @@ def make_job(corpus: Corpus, out: str, *layers: Tables, init: str | None = None)
             "against": [benchmark.name for benchmark in manifest.checked_against],
             "files": sorted({file for benchmark in manifest.checked_against for file in benchmark.files}),
         },
-        "datasets": [d.name for d in manifest.datasets if d.name not in recipe.stream.held_out],
+        "datasets": [
+            manifest.datasets[number].name for number in sorted(set(mixture.dataset[mixture.share > 0]))
+        ],
         "recipe": recipe.model_dump(mode="json"),
         "init": parent_provenance,
     }
     weights = parent.state_dict() if parent else None
-    return TrainingJob(corpus.path, corpus.fingerprint, run, recipe, provenance, weights, asked)
+    return TrainingJob(corpus.path, corpus.fingerprint, run, recipe, provenance, weights, asked, selection)
 
 
 def pretrain(corpus: Corpus, job: TrainingJob, compute: Compute, dry_run: bool = False) -> None:
     """All that can be refused is refused before Ray starts."""
-    started, settings, stream = time.monotonic(), job.recipe.train, Stream(corpus, job.recipe)
+    started, settings = time.monotonic(), job.recipe.train
+    stream = Stream(corpus, job.recipe, selection=job.selection)
     cluster.lasting_output(job.run)
-    Stream(corpus, job.recipe, validation=True)  # refuses held-out datasets that cannot serve
+    Stream(corpus, job.recipe, True, job.selection)  # refuses held-out datasets that cannot validate
     if run_folder.check_run(job):
         print(f"model  {job.run}/model  (already finished)")
         return
@@ -58,10 +66,12 @@ def pretrain(corpus: Corpus, job: TrainingJob, compute: Compute, dry_run: bool =
         compute.local_device()
     parameters = sum(parameter.numel() for parameter in initial_model(job).parameters())
     say(f"plan   {parameters / 1e6:.1f}M parameters, {settings.steps:,} steps of batch {settings.batch_size}")
+    if stream.selection.digest:
+        say(f"select {describe_selection(corpus.manifest, stream.selection)}")
     say(f"mix    {describe_mix(stream)}")
     if dry_run:
         device = Compute(device="cpu" if compute.device == "cpu" else "auto").local_device()
-        print(describe_plan(job, corpus, compute.workers or 1, device))
+        print(describe_plan(job, stream, compute.workers or 1, device))
         return
 
     with cluster.connect() if compute.ray else nullcontext():

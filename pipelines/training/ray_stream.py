@@ -11,6 +11,7 @@ import pyarrow as pa
 import ray.data
 
 from corpus.errors import StoreUnreachable, UserError
+from corpus.sampling.selection import Selection
 from pipelines.cluster import quiet_datasets
 from pipelines.cluster.ray_private import execution_callback
 from pipelines.training.recipe import Recipe
@@ -37,14 +38,18 @@ class OnDemand(execution_callback()):  # type: ignore[misc]
 class Reader:
     """Lives as long as its pipeline, and so keeps the manifest and the catalogs that it has read."""
 
-    def __init__(self, corpus: str, fingerprint: str, recipe: Recipe, slots: range) -> None:
-        self.source, self.recipe, self.slots = (corpus, fingerprint), recipe, slots
+    def __init__(
+        self, corpus: str, fingerprint: str, recipe: Recipe, selection: Selection, slots: range
+    ) -> None:
+        self.source, self.recipe, self.selection, self.slots = (corpus, fingerprint), recipe, selection, slots
         self.stream: Stream | None = None
 
     def __call__(self, block: pa.Table) -> pa.Table:
         steps: list[Windows | Exception] = []
         try:
-            self.stream = self.stream or Stream(open_unchanged(*self.source), self.recipe)
+            self.stream = self.stream or Stream(
+                open_unchanged(*self.source), self.recipe, selection=self.selection
+            )
             for number in block["item"].to_pylist():
                 steps += self.stream.round(number, self.slots)
         except (UserError, StoreUnreachable) as error:  # for the user to read, not for Ray to retry
@@ -91,7 +96,13 @@ def _blocks(stream: Stream, slots: range, first: int) -> Iterator[pa.Table]:
         numbers = list(range(start, min(start + ROUNDS_PER_DATASET, last)))
         rounds = ray.data.from_items(numbers, override_num_blocks=len(numbers)).map_batches(
             Reader,
-            fn_constructor_args=[stream.corpus.path, stream.corpus.fingerprint, stream.recipe, slots],
+            fn_constructor_args=[
+                stream.corpus.path,
+                stream.corpus.fingerprint,
+                stream.recipe,
+                stream.selection,
+                slots,
+            ],
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(size=1),

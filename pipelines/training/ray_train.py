@@ -70,7 +70,7 @@ def _train_worker(job: TrainingJob, threads: int | None, report: Callable[[Row |
     cpus = next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
     torch.set_num_threads(threads or max(1, int(cpus) // context.get_local_world_size()))
     corpus = open_unchanged(job.corpus, job.fingerprint)
-    stream = Stream(corpus, job.recipe)
+    stream = Stream(corpus, job.recipe, selection=job.selection)
     work(
         job,
         corpus,

@@ -6,13 +6,14 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from corpus.errors import UserError
 from corpus.sampling import default_run
-from corpus.sampling.mixture import MixtureSettings
+from corpus.sampling.mixture import RunMixture
 from kairos.config import KairosConfig
 from kairos.training.settings import OPERATIONAL, TrainSettings
 from synth.augment import AugmentSettings
 
 Tables = dict[str, dict[str, Any]]
 
+PRETRAINING: Tables = {"stream": {"validate_by_source": True}}
 NANO: Tables = {
     "train": {
         "steps": default_run.STEPS,
@@ -43,6 +44,7 @@ class StreamSettings(BaseModel):
         ((128, 128), (256, 128), (512, 128), (1024, 384), (2048, 128), (4096, 768)), min_length=1
     )
     held_out: tuple[str, ...] = ()  # datasets for validation only; without any, every 32nd series
+    validate_by_source: bool = False  # on the ends of the series, which are then never trained on
     windows_per_visit: int | None = Field(None, ge=1, le=64)
     covariate_slots: int = Field(12, ge=1, le=256)  # the most members of its group that a window carries
     related_chance: float = Field(0.02, ge=0, le=1)  # that it carries any, in a real group with none known
@@ -55,10 +57,14 @@ class Recipe(BaseModel):
     train: TrainSettings = TrainSettings()
     stream: StreamSettings = StreamSettings()
     augment: AugmentSettings = AugmentSettings()
-    mixture: MixtureSettings = MixtureSettings()
+    mixture: RunMixture = RunMixture()
 
     def shapes(self) -> list[tuple[int, int]]:
         return [(min(c, self.model.context), min(h, self.model.reach)) for c, h in self.stream.shapes]
+
+    def drawn_mixture(self) -> RunMixture:
+        """A model without covariates has no use for generated groups."""
+        return self.mixture if self.model.covariates else self.mixture.model_copy(update={"group_share": 0})
 
     def identity(self) -> dict[str, Any]:
         """Every setting that the weights depend on, by dotted name."""
@@ -73,7 +79,7 @@ def resolve_recipe(*layers: Tables, corpus_mixture: dict[str, Any], init: Kairos
     preset = changes.pop("preset", None)
     model = KairosConfig.preset(preset or "nano", **changes)
     if init is None:
-        defaults = NANO if preset in (None, "nano") else {}
+        defaults = merged(PRETRAINING, NANO if preset in (None, "nano") else {})
     elif model != init and (preset or changes):
         raise UserError("--init sets the model's shape: leave out --model and the recipe's [model] table")
     else:

@@ -1,6 +1,7 @@
 """A run's folder belongs to one corpus and one recipe, which run.json records."""
 
 import json
+import re
 from typing import Any
 
 from corpus.errors import UserError
@@ -24,7 +25,8 @@ CARD = "README.md"
 
 def _identity(job: TrainingJob) -> dict[str, Any]:
     weights = tensor_files.digest(job.initial_weights) if job.initial_weights else None
-    return {"corpus fingerprint": job.fingerprint, "--init": weights, **job.recipe.identity()}
+    selected = {"the checksum of the selected series": job.selection and job.selection.digest}
+    return {"corpus fingerprint": job.fingerprint, "--init": weights, **job.recipe.identity(), **selected}
 
 
 def _read_record(run: str) -> dict[str, Any]:
@@ -101,7 +103,8 @@ def check_run(job: TrainingJob) -> bool:
 
 
 def _brief(value: object) -> object:
-    return value[:12] if isinstance(value, str) else value
+    """A hash by its start."""
+    return value[:12] if isinstance(value, str) and re.fullmatch("[0-9a-f]+", value) else value
 
 
 def record_run(job: TrainingJob) -> None:

@@ -12,9 +12,10 @@ from corpus.errors import UserError
 from corpus.sampling.companions import Companions, choose_companions
 from corpus.sampling.mixture import STRATA
 from corpus.sampling.sampler import Sampler, Visits
+from corpus.sampling.selection import Selection, select
 from corpus.sampling.windows import Framing, read_windows
 from pipelines.training.recipe import Recipe
-from synth.augment import AugmentSettings, distort, resampling
+from synth.augment import AugmentSettings, distort, is_mixed, resampling
 
 SHAPES = 3  # the purpose tag of these random numbers; corpus.sampling has 1, 2 and 4
 VISITS_AT_ONCE = 128  # read concurrently, and held as float64
@@ -32,6 +33,13 @@ class Windows:
     # NaN where missing, and in the future of every member that is not known.
     companions: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, values: np.ndarray, context: int) -> "Windows":
+        """From raw values that no mix drew."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            scaled = _scaled(values, values[:, :context]).astype(np.float32)
+        return cls(scaled, context, np.zeros(len(values), np.int8))
+
     @property
     def history(self) -> np.ndarray:
         return self.values[:, : self.context]
@@ -46,7 +54,12 @@ class Windows:
 
 
 class Stream:
-    def __init__(self, corpus: Corpus, recipe: Recipe, validation: bool = False) -> None:
+    """`selection` is that of the recipe's mixture. Giving it saves a pass over the catalog."""
+
+    def __init__(
+        self, corpus: Corpus, recipe: Recipe, validation: bool = False, selection: Selection | None = None
+    ) -> None:
+        self.selection = selection or select(corpus, recipe.mixture)
         self.corpus, self.recipe, self.shapes = corpus, recipe, np.array(recipe.shapes())
         self.augment = AugmentSettings.none() if validation else recipe.augment
         # Runs that differ in seed or batch size are validated on the same windows.
@@ -54,9 +67,17 @@ class Stream:
         per_visit = 16 if validation else recipe.stream.windows_per_visit
         self.covariate_slots = recipe.stream.covariate_slots if recipe.model.covariates else 0
         with_members = self.covariate_slots > 0
-        mixture = recipe.mixture if with_members else recipe.mixture.model_copy(update={"group_share": 0})
         self.sampler = Sampler(
-            corpus, size, seed, mixture, recipe.stream.held_out, validation, per_visit, with_members
+            corpus,
+            size,
+            seed,
+            recipe.drawn_mixture(),
+            recipe.stream.held_out,
+            validation,
+            per_visit,
+            with_members,
+            self.selection,
+            without_ends=recipe.stream.validate_by_source and not validation,
         )
         self.steps_per_round = self.sampler.steps_per_round
 
@@ -64,25 +85,45 @@ class Stream:
         size = self.sampler.batch_size
         return range(size * rank // ranks, size * (rank + 1) // ranks)
 
-    def round(self, number: int, slots: range) -> list[Windows]:
-        """The steps from number * steps_per_round on, for these slots of the global batch."""
+    def round(self, number: int, slots: range, only: slice = slice(None)) -> list[Windows]:
+        """The steps from number * steps_per_round on, for these slots of the global batch.
+
+        `only` some of them are read for less, but only for a model without covariates: a visit's windows
+        choose their companions together.
+        """
         random = np.random.default_rng([self.sampler.seed, SHAPES, number])
         turns = random.permutation(self.steps_per_round) + number * self.steps_per_round
         shapes = self.shapes[turns % len(self.shapes)]  # all shapes equally often, in random order
-        steps = [
-            Windows(
+        steps = {
+            step: Windows(
                 np.empty((len(slots), context + horizon), np.float32),
                 context,
                 np.empty(len(slots), np.int8),
             )
-            for context, horizon in shapes.tolist()
-        ]
+            for step, (context, horizon) in list(enumerate(shapes.tolist()))[only]
+        }
         visits = self.sampler.visits(number, slots)
-        for first in range(0, len(visits.part), VISITS_AT_ONCE):
-            self._fill(steps, visits[first : first + VISITS_AT_ONCE], shapes)
-        return steps
+        at_once = VISITS_AT_ONCE * (len(shapes) // len(steps))
+        for first in range(0, len(visits.part), at_once):
+            some = visits[first : first + at_once]
+            # A mixup partner comes from the same visit, which every split over workers keeps together.
+            partners = np.roll(np.arange(some.key.size).reshape(some.key.shape), 1, 1).ravel()
+            if len(steps) < len(shapes):
+                some, partners = self._needed(some, partners, list(steps))
+            if len(partners):
+                self._fill(steps, some, partners, shapes)
+        return list(steps.values())
 
-    def _fill(self, steps: list[Windows], visits: Visits, shapes: np.ndarray) -> None:
+    def _needed(self, visits: Visits, partners: np.ndarray, steps: list[int]) -> tuple[Visits, np.ndarray]:
+        """The windows of these steps and those that are mixed into them, and the partners' new numbers."""
+        assert not self.covariate_slots
+        needed = np.isin(visits.step, steps).ravel()
+        needed[partners[needed & is_mixed(visits.key.ravel(), self.augment)]] = True
+        return visits.singly(needed), np.maximum(np.cumsum(needed) - 1, 0)[partners[needed]]
+
+    def _fill(
+        self, steps: dict[int, Windows], visits: Visits, partners: np.ndarray, shapes: np.ndarray
+    ) -> None:
         before, after = np.moveaxis(shapes[visits.step], -1, 0)
         companions = choose_companions(
             self.sampler, visits, self.covariate_slots, self.recipe.stream.related_chance
@@ -96,26 +137,25 @@ class Stream:
         )
         boundary = int(before.max())
         with np.errstate(over="ignore", invalid="ignore"):  # what overflows counts as missing
-            self._distort(windows, visits.key, grouped, boundary)
+            self._distort(windows, visits.key, partners, grouped, boundary)
             _add_companions(steps, visits, companions, members)
-            for number in np.unique(visits.step).tolist():
+            for number in steps.keys() & np.unique(visits.step).tolist():
                 visit, window = np.nonzero(visits.step == number)
                 step, first = steps[number], boundary - steps[number].context
                 values = windows[visit, window, first : first + step.values.shape[1]]
                 step.values[visits.slot[visit]] = _scaled(values, values[:, : step.context])
                 step.strata[visits.slot[visit]] = visits.stratum[visit]
 
-    def _distort(self, windows: np.ndarray, keys: np.ndarray, grouped: np.ndarray, boundary: int) -> None:
+    def _distort(
+        self, windows: np.ndarray, keys: np.ndarray, partners: np.ndarray, grouped: np.ndarray, boundary: int
+    ) -> None:
         """Augment [visits, windows, time] in place.
 
         A target with companions gets only gaps. A flipped one would have its floor above it, which no
         multiplicative effect explains. The other changes would move it without its causes, and by amounts
         that they measure on the whole window, its future included.
         """
-        rows = np.arange(keys.size).reshape(keys.shape)
         in_groups = windows[grouped]  # a copy
-        # A mixup partner comes from the same visit, which every split over workers keeps together.
-        partners = np.roll(rows, 1, 1).ravel()
         distort(windows.reshape(keys.size, -1), keys.ravel(), partners, boundary, self.augment)
         only_gaps = AugmentSettings.none().model_copy(update={"missing_spans": self.augment.missing_spans})
         distort(in_groups, keys[grouped], np.arange(len(in_groups)), boundary, only_gaps)
@@ -140,7 +180,7 @@ def _scaled(values: np.ndarray, shown: np.ndarray) -> np.ndarray:
 
 
 def _add_companions(
-    steps: list[Windows], visits: Visits, companions: Companions, members: list[np.ndarray]
+    steps: dict[int, Windows], visits: Visits, companions: Companions, members: list[np.ndarray]
 ) -> None:
     """Hand each window's members to its step: numbers scaled, categories as their codes."""
     owner = np.ravel_multi_index((companions.visit, companions.window), visits.step.shape)
@@ -159,12 +199,3 @@ def open_unchanged(path: str, fingerprint: str) -> Corpus:
     if corpus.fingerprint != fingerprint:
         raise UserError(f"{path} was rebuilt during the run: restore it, or start anew with --init")
     return corpus
-
-
-def validation_windows(corpus: Corpus, recipe: Recipe, rank: int, ranks: int) -> list[Windows] | None:
-    """This rank's share of the fixed validation windows, or None if the corpus is too small to spare any."""
-    stream = Stream(corpus, recipe, validation=True)
-    if stream.sampler.empty:
-        return None
-    slots = stream.slots(rank, ranks)
-    return stream.round(0, slots) if slots else []

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import torch
 
 from corpus import Corpus
+from corpus.sampling.selection import Selection
 from kairos.model import KairosModel
 from kairos.training.loop import train
 from kairos.training.memory import keep_freed_memory
 from kairos.training.metrics_log import Row
 from pipelines.training.recipe import Recipe, Tables
-from pipelines.training.stream import Windows, validation_windows
+from pipelines.training.stream import Windows
+from pipelines.training.validation import source_windows, validation_windows
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class TrainingJob:
     provenance: dict[str, Any]
     initial_weights: dict[str, torch.Tensor] | None = None
     asked: Tables = field(default_factory=dict)  # the part of the recipe that the user gave
+    selection: Selection | None = None  # of the recipe's mixture, made once for all workers
 
 
 def initial_model(job: TrainingJob) -> KairosModel:
@@ -45,6 +49,16 @@ def work(
     ranks: int = 1,
 ) -> None:
     keep_freed_memory()
-    validation = validation_windows(corpus, job.recipe, rank, ranks)
+    validation = validation_windows(corpus, job.recipe, job.selection, rank, ranks)
+    by_source = cache(partial(source_windows, corpus, job.recipe.model, rank, ranks))
     model = initial_model(job).to(device)
-    train(model, job.recipe.train, job.run, batches_from, validation, job.provenance, report)
+    train(
+        model,
+        job.recipe.train,
+        job.run,
+        batches_from,
+        validation,
+        job.provenance,
+        report,
+        by_source if job.recipe.stream.validate_by_source else None,
+    )

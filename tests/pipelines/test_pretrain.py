@@ -1,5 +1,6 @@
 """`kairos pretrain` without Ray: the stream, the run's folder, and what is refused."""
 
+import re
 import shutil
 from itertools import islice
 
@@ -19,7 +20,7 @@ from pipelines.recipes import read_recipe
 from pipelines.training.pretrain import make_job
 from pipelines.training.recipe import NANO
 from pipelines.training.stream import Stream
-from tests.pipelines.training import ROOT, train_without_ray, write_recipe, write_table
+from tests.pipelines.training import RECIPE, ROOT, train_without_ray, write_recipe, write_table
 
 
 @pytest.fixture(scope="module")
@@ -142,6 +143,37 @@ def test_a_lost_model_is_written_again_and_init_takes_an_unfinished_runs_checkpo
     assert "| Leak status | unchecked |" in (tmp_path / "tuned/model/README.md").read_text()
     assert pretrain()[0] == 0
     assert Forecaster.load(tmp_path / "run").digest == digest
+
+
+def test_a_selection_and_weights_belong_to_the_run_and_it_continues_exactly(pretrain, corpus, tmp_path):
+    family = Corpus.open(corpus).sql("SELECT min(family) AS name FROM series")["name"][0]
+    weights = f"[mixture.family_weights]\n{family} = 5\n[mixture.frequency_weights]\nH = 2"
+    (tmp_path / "mix.toml").write_text(RECIPE.format(steps=20) + weights)
+    options = ("--recipe", tmp_path / "mix.toml", "--where", "item_id <> 'meter_3'")
+    status, output = pretrain(*options)
+    assert status == 0
+    selected, kept = map(int, re.search(r"select (\d+) of (\d+) kept", output).groups())
+    assert selected == kept - 1
+    digest = Forecaster.load(tmp_path / "run").digest
+    shutil.rmtree(tmp_path / "run/model")
+    (tmp_path / "run/checkpoints/step-00000020.safetensors").unlink()
+    assert "mixture.where was item_id <> 'meter_3', is None" in pretrain(*options[:2])[1]
+    assert "mixture.family_weights was" in pretrain(*options[2:])[1]
+    assert "continuing from step 10" in pretrain(*options)[1]
+    assert Forecaster.load(tmp_path / "run").digest == digest
+
+
+def test_each_source_is_validated_on_the_same_windows_whatever_the_mix(pretrain, corpus, tmp_path):
+    frozen = ("--steps", 1, "--learning-rate", 1e-12)
+    pretrain(*frozen, out=tmp_path / "all")
+    pretrain(*frozen, "--where", "origin = 'synthetic'", "--hold-out", "meters", out=tmp_path / "made")
+    first, second = (read_metrics(str(tmp_path / run))[-1]["validation_by_source"] for run in ("all", "made"))
+    names = Corpus.open(corpus).sql(
+        "SELECT concat_ws('/', dataset, family) AS n FROM series WHERE status = 'kept'"
+    )
+    assert set(first) == set(names["n"].to_pylist())
+    assert first == pytest.approx(second, rel=1e-2)  # the router's bias moves with any step
+    assert Forecaster.load(tmp_path / "made").provenance["datasets"] == ["synthetic"]
 
 
 def test_an_output_in_a_jobs_temporary_copy_is_refused_even_without_ray(pretrain, tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from corpus import UserError
 from corpus.audit import QUERIES, Audit, attach, views
 from corpus.files.folder import Folder
+from corpus.sampling.default_run import BATCH_SIZE
 from corpus.sampling.sampler import Sampler
 
 # The cap of 10% makes both datasets weigh the same; b's weight is split over tiers 1 and 4 (weight 0.5).
@@ -176,3 +177,18 @@ def test_a_corpus_on_s3_is_audited_like_a_local_one(write, mixed, bucket, kairos
     assert kairos_audit(remote, "--sql", f"COPY (SELECT 1) TO '{remote.path}/new.csv'")[0] == 1
     assert kairos_audit(remote, "--html", f"{remote.path}/report.html")[0] == 1
     assert remote.folder.fs.find(remote.path) == files
+
+
+def test_a_runs_condition_and_weights_give_the_mix_that_is_shown(write, mixed, kairos_audit, tmp_path):
+    (tmp_path / "run.toml").write_text("train.steps = 10\nmixture.dataset_weights.b = 3")
+    corpus, run = write(mixed), ("--recipe", tmp_path / "run.toml", "--where", "missing = 0")
+    query = ("--sql", "SELECT dataset, draw_share, draws FROM mixture", "--format", "json")
+    rows = json.loads(kairos_audit(corpus, *run, *query)[1])
+    shares = [0.2, 0.6, 0.2]  # both datasets are past the cap, so only the weight sets them apart
+    assert [row["draw_share"] for row in rows] == pytest.approx(shares)
+    assert [row["draws"] for row in rows] == pytest.approx([10 * BATCH_SIZE * share for share in shares])
+    assert (
+        "4 of 5 kept series, where missing = 0"
+        in kairos_audit(corpus, *run, "--html", tmp_path / "a.html")[1]
+    )
+    assert "4 of 5 kept series" in (tmp_path / "a.html").read_text()
