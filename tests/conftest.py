@@ -1,6 +1,7 @@
 import logging
 import os
 import uuid
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -41,21 +42,28 @@ def ray_instance():
 
 @pytest.fixture(scope="session")
 def s3_server():
-    """moto on loopback, behind a switch that makes the next `failures` requests fail."""
-    from threading import Thread
+    """moto on loopback, behind a switch that makes the next `failures` requests fail.
+
+    A test may also set `before`, which sees each request and may answer it with (status, headers, body).
+    """
+    from threading import Lock, Thread
 
     from moto.server import DomainDispatcherApplication, create_backend_app
     from werkzeug.serving import make_server
 
-    moto, state = DomainDispatcherApplication(create_backend_app), SimpleNamespace(failures=0)
+    moto, state = DomainDispatcherApplication(create_backend_app), SimpleNamespace(failures=0, before=None)
+    writing = Lock()  # S3 compares and writes in one step, and moto in two
 
     def application(environ, start_response):
-        if state.failures <= 0:
-            return moto(environ, start_response)
-        state.failures -= 1
+        if state.failures > 0:
+            state.failures -= 1
+            answer = "502 Bad Gateway", [], b""
+        elif not (answer := state.before and state.before(environ)):
+            with writing if environ["REQUEST_METHOD"] == "PUT" else nullcontext():
+                return moto(environ, start_response)
         environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
-        start_response("502 Bad Gateway", [("Content-Length", "0")])
-        return [b""]
+        start_response(answer[0], [*answer[1], ("Content-Length", str(len(answer[2])))])
+        return [answer[2]]
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = make_server("127.0.0.1", 0, application, threaded=True)
@@ -77,7 +85,7 @@ def bucket(s3_server, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test-secret")
     monkeypatch.setenv("AWS_REGION", "eu-west-1")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    s3_server.failures = 0
+    s3_server.failures, s3_server.before = 0, None
     name = f"bucket-{uuid.uuid4().hex}"
     Folder(f"s3://{name}").fs.mkdir(name)
     return f"s3://{name}"

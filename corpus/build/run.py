@@ -46,7 +46,7 @@ def run_build(out: str, plan: BuildPlan, map_tasks: MapTasks = map, drop: Collec
     check_rebuild(out, plan, drop)
     folder = Folder(out)
     with (
-        exclusive(folder, MARKER) as confirm,
+        exclusive(folder, MARKER),
         scratch_folder("build") as scratch,
         closing(Duplicates(scratch)) as duplicates,
     ):
@@ -83,7 +83,6 @@ def run_build(out: str, plan: BuildPlan, map_tasks: MapTasks = map, drop: Collec
             datasets=datasets,
             parts=tuple(sorted((parts[part.id] for part in stored), key=lambda part: part.dataset)),
         )
-        confirm()
         manifest = write_manifest(folder, manifest)
         existing.tidy(folder, old, manifest, set(names))
     reused = sum(len(result.receipt.parts) for result in results.values() if result.reused)

@@ -4,43 +4,118 @@ import hashlib
 import json
 import os
 import re
+import socket
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from corpus.errors import UserError
 from corpus.files.scratch import scratch_folder
-from corpus.files.stores import PATIENCE, is_local, locate, patiently, refuse_secrets, s3_settings
+from corpus.files.stores import PATIENCE, is_local, locate, patiently, read_range, refuse_secrets
 
 Answer = TypeVar("Answer")
 ByteRange = tuple[str, int, int]  # file name, start, stop
 
 DRAFT = re.compile(r"\.[0-9a-f]{32}\.draft")  # a local file while it is written
+READS_AT_ONCE = 32
+
+
+class Claim(NamedTuple):
+    """A command's hold on its output: it lasts while `file` in that folder begins with `token`."""
+
+    path: str
+    file: str
+    token: bytes
+
+    def check(self, patience: float = PATIENCE) -> None:
+        folder = Folder(self.path, patience)
+        if (folder.read(self.file) or b"").startswith(self.token):
+            return
+        if folder.local:
+            raise UserError(
+                f"node {socket.gethostname()} does not share {self.path}, or the folder was removed: "
+                "use storage that every node mounts, or an s3:// URL"
+            )
+        raise UserError(
+            f"another run took over {self.path} while this one was cut off, so this one has stopped"
+        )
+
+    @contextmanager
+    def enforced(self) -> Iterator[None]:
+        """Have every Folder of this process check the claim before it changes anything below the path."""
+        _claims.append(self)
+        try:
+            yield
+        finally:
+            _claims.remove(self)
+
+
+_claims: list[Claim] = []
 
 
 class Folder:
-    """Files by relative name. Pickles as its path, so each worker opens its own connections."""
+    """Files by relative name. Pickles as its path and claim: each worker opens its own connections."""
 
-    def __init__(self, path: str | os.PathLike[str], patience: float = PATIENCE) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], patience: float = PATIENCE, claim: Claim | None = None
+    ) -> None:
         refuse_secrets(url := os.fspath(path))  # the path is recorded, logged and sent to workers
         self.fs, root = locate(url)
         self.root: str = root.rstrip("/")
         self.local, self._s3 = is_local(self.fs), url.startswith("s3://")
         self.path: str = self.root if self.local else self.fs.unstrip_protocol(self.root)
-        self.patience = patience
+        if not self.local and "@" in url.partition("://")[2].partition("/")[0]:
+            self.path = url.rstrip("/")  # on Azure only the URL names the account
+        self.patience, self._claim = patience, claim
 
-    def __reduce__(self) -> tuple[type["Folder"], tuple[str, float]]:
-        return Folder, (self.path, self.patience)
+    def __reduce__(self) -> tuple[type["Folder"], tuple[str, float, Claim | None]]:
+        return Folder, (self.path, self.patience, self.claim)
+
+    @property
+    def claim(self) -> Claim | None:
+        return self._claim or next((c for c in _claims if f"{self.path}/".startswith(f"{c.path}/")), None)
 
     def read(self, name: str) -> bytes | None:
         """The file's bytes, or None if there is no such file."""
+        if self._s3:
+            return self._read_s3([(name, 0, None)])[0]
         try:
             return self._patiently(lambda: self.fs.cat_file(f"{self.root}/{name}"))
         except FileNotFoundError:
             return None
+
+    def read_versioned(self, name: str) -> tuple[bytes, str | None]:
+        """A file's bytes, and its version for `replace_version`. An absent one has neither."""
+        if not self._s3:
+            data = self.read(name)
+            return (b"", None) if data is None else (data, data.hex())
+        from corpus.files import s3
+
+        try:
+            return self._patiently(lambda: s3.read_versioned(self.fs, f"{self.root}/{name}"))
+        except FileNotFoundError:
+            return b"", None
+
+    def replace_version(self, name: str, data: bytes, version: str | None) -> None:
+        """Write a small remote file, unless it has changed since it had this version. For the lease itself.
+
+        S3 compares and writes in one step. Elsewhere fsspec can do that only for a new file.
+        """
+
+        def write() -> None:
+            if self._s3:
+                from corpus.files import s3
+
+                s3.replace_version(self.fs, f"{self.root}/{name}", data, version)
+            elif self.read_versioned(name)[1] == version:
+                with suppress(FileExistsError):
+                    mode = "create" if version is None else "overwrite"
+                    self.fs.pipe_file(f"{self.root}/{name}", data, mode=mode)
+
+        self._upload(write, claimed=False)
 
     def write(self, name: str, data: bytes) -> None:
         """Readers see the old file or the whole new one, whenever the writer is killed."""
@@ -79,6 +154,7 @@ class Folder:
         draft = Path(f"{self.root}/.{uuid.uuid4().hex}.draft")
         try:
             if self.local:
+                self._check_claim()
                 Path(f"{self.root}/{name}").parent.mkdir(parents=True, exist_ok=True)
                 yield draft
             else:
@@ -93,11 +169,24 @@ class Folder:
             if self.local and os.path.exists(draft):
                 draft.unlink()
 
-    def _upload(self, action: Callable[[], object]) -> None:
+    def _upload(self, action: Callable[[], object], claimed: bool = True) -> None:
         try:
-            self._patiently(action)
+            self._change(action) if claimed else self._patiently(action)
         except FileNotFoundError as error:  # no such bucket
             raise UserError(f"cannot write to {self.path}: {error}") from error
+
+    def _change(self, action: Callable[[], object]) -> None:
+        """The claim is checked before every try, since an outage is just when a lease is lost."""
+
+        def checked() -> None:
+            self._check_claim()
+            action()
+
+        self._patiently(checked)
+
+    def _check_claim(self) -> None:
+        if claim := self.claim:
+            claim.check(self.patience)
 
     def _holds(self, name: str, draft: Path) -> bool:
         def same() -> bool:
@@ -115,7 +204,7 @@ class Folder:
                 file.truncate()
 
         if self.local and self.exists(name):
-            self._patiently(rewrite)
+            self._change(rewrite)
         else:
             self.write(name, data)
 
@@ -138,7 +227,7 @@ class Folder:
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
-            self._patiently(lambda: self.fs.rm(f"{self.root}/{name}", recursive=True))
+            self._change(lambda: self.fs.rm(f"{self.root}/{name}", recursive=True))
 
     def remove_drafts(self) -> None:
         """Delete what killed writers left half written. Only for a caller that is the folder's one writer."""
@@ -169,8 +258,9 @@ class Folder:
         if self.local:
             return self._patiently(lambda: [self._read_local(*byte_range) for byte_range in ranges])
         if self._s3:
-            return self._patiently(lambda: self._read_s3(ranges))
-        return [self._read_other(*byte_range) for byte_range in ranges]
+            return [data or b"" for data in self._read_s3(ranges)]
+        with ThreadPoolExecutor(READS_AT_ONCE) as pool:
+            return list(pool.map(lambda byte_range: self._read_other(*byte_range), ranges))
 
     def _read_local(self, name: str, start: int, stop: int) -> bytes:
         try:
@@ -182,38 +272,18 @@ class Folder:
         finally:
             os.close(file)
 
-    def _read_s3(self, ranges: Sequence[ByteRange]) -> list[bytes]:
-        pending = [self._kvstore.read(name, byte_range=slice(start, stop)) for name, start, stop in ranges]
-        found = []
-        for request in pending:
-            try:
-                found.append(request.result().value)
-            except (ValueError, IndexError) as error:
-                if not str(error).startswith("OUT_OF_RANGE"):
-                    raise
-                found.append(b"")
-        return found
+    def _read_s3(self, ranges: Sequence[tuple[str, int, int | None]]) -> list[bytes | None]:
+        from corpus.files import s3  # here, because its clients are slow to import
+
+        bucket, _, prefix = f"{self.root}/".partition("/")
+        wanted = [(prefix + name, start, stop) for name, start, stop in ranges]
+        return self._patiently(lambda: s3.bucket(self.fs, bucket).read(wanted))
 
     def _read_other(self, name: str, start: int, stop: int) -> bytes:
         try:
-            return self._patiently(lambda: self.fs.cat_file(f"{self.root}/{name}", start, stop))
+            return self._patiently(lambda: read_range(self.fs, f"{self.root}/{name}", start, stop))
         except FileNotFoundError:
             return b""
-
-    @cached_property
-    def _kvstore(self) -> Any:
-        """TensorStore's S3 client, for the training stream: a request costs a fraction of s3fs's CPU."""
-        import tensorstore as ts  # here, because a forecast needs folders but not this
-
-        bucket, _, prefix = self.root.partition("/")
-        endpoint, region = s3_settings()
-        spec = {"driver": "s3", "bucket": bucket, "path": f"{prefix}/" if prefix else ""}
-        spec |= {key: value for key, value in (("endpoint", endpoint), ("aws_region", region)) if value}
-        context = {
-            "s3_request_concurrency": {"limit": 64},
-            "s3_request_retries": {"max_retries": 3, "initial_delay": "0.1s", "max_delay": "1s"},
-        }
-        return ts.KvStore.open(spec, context=ts.Context(context)).result()
 
     def _patiently(self, action: Callable[[], Answer]) -> Answer:
         return patiently(action, self.path, self.patience)

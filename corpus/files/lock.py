@@ -4,17 +4,15 @@ import fcntl
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from corpus.errors import StoreUnreachable, UserError
-from corpus.files.folder import Folder
+from corpus.files.folder import Claim, Folder
 
 HEARTBEAT = 3.0  # seconds between renewals of a lease on object storage
 STALE_AFTER = 5  # missed renewals
-
-Confirm = Callable[[], None]  # raises unless the lock is still held
 
 
 def refuse_foreign(folder: Folder, marker: str) -> None:
@@ -29,8 +27,11 @@ def refuse_foreign(folder: Folder, marker: str) -> None:
         )
 
 
-def exclusive(folder: Folder, marker: str) -> AbstractContextManager[Confirm]:
-    """Hold the output. The marker file stays afterwards; the lock on it ends with its process."""
+def exclusive(folder: Folder, marker: str) -> AbstractContextManager[Claim]:
+    """Hold the output. The marker file stays afterwards; the lock on it ends with its process.
+
+    Meanwhile every write below the folder first checks the claim, here and in tasks that are sent it.
+    """
     return _file_lock(folder, marker) if folder.local else _lease(folder, marker)
 
 
@@ -39,7 +40,7 @@ def _busy(folder: Folder) -> UserError:
 
 
 @contextmanager
-def _file_lock(folder: Folder, marker: str) -> Iterator[Confirm]:
+def _file_lock(folder: Folder, marker: str) -> Iterator[Claim]:
     try:
         Path(folder.root).mkdir(parents=True, exist_ok=True)
         file = Path(folder.root, marker).open("ab")  # noqa: SIM115
@@ -50,44 +51,56 @@ def _file_lock(folder: Folder, marker: str) -> Iterator[Confirm]:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise _busy(folder) from None
-        yield lambda: None
+        # The token has a file of its own, because on some network disks a locked file cannot be read.
+        claim = Claim(folder.path, f"{marker}.holder", uuid.uuid4().hex.encode())
+        holder = Path(folder.root, claim.file)
+        holder.write_bytes(claim.token)
+        try:
+            with claim.enforced():
+                yield claim
+        finally:
+            holder.unlink(missing_ok=True)
 
 
 @contextmanager
-def _lease(folder: Folder, marker: str) -> Iterator[Confirm]:
+def _lease(folder: Folder, marker: str) -> Iterator[Claim]:
     """The holder rewrites the marker every few seconds; a marker that stands still was left by a kill.
 
-    Object stores differ on conditional writes, so two runs that start together may both begin. They
-    write the same bytes under the same names, and only the one that `confirm` lets through publishes.
+    Each write of the marker is on the condition that it is as it was last read, so of two runs only one
+    takes it, and a holder that was cut off cannot take it back.
     """
-    if held := folder.read(marker):
-        for _ in range(STALE_AFTER):
-            time.sleep(HEARTBEAT)
-            if (now := folder.read(marker)) != held:
-                if now:
-                    raise _busy(folder)
-                break
-    token, finished = uuid.uuid4().hex.encode(), threading.Event()
-
-    def confirm() -> None:
-        if not (folder.read(marker) or b"").startswith(token):
+    held, version = folder.read_versioned(marker)
+    for _ in range(STALE_AFTER):
+        if not held:
+            break
+        time.sleep(HEARTBEAT)
+        before, (held, version) = held, folder.read_versioned(marker)
+        if held and held != before:
             raise _busy(folder)
+    claim, finished = Claim(folder.path, marker, uuid.uuid4().hex.encode()), threading.Event()
+    folder.replace_version(marker, claim.token, version)
+    # Read back, since a write whose answer was lost is refused when it is tried again.
+    if not (folder.read(marker) or b"").startswith(claim.token):
+        raise _busy(folder)
+
+    def rewrite(content: bytes) -> None:
+        """One try. A renewal has the next heartbeat, and a lease that cannot be released goes stale."""
+        brief = Folder(folder.path, patience=0)
+        with suppress(UserError, StoreUnreachable):
+            now, version = brief.read_versioned(marker)
+            if now.startswith(claim.token):
+                brief.replace_version(marker, content, version)
 
     def renew() -> None:
-        with suppress(UserError, StoreUnreachable):  # the build meets the same outage, or the loss, by itself
-            while not finished.wait(HEARTBEAT):
-                confirm()
-                folder.write(marker, b"%s %d" % (token, time.monotonic_ns()))
+        while not finished.wait(HEARTBEAT):
+            rewrite(b"%s %d" % (claim.token, time.monotonic_ns()))
 
-    folder.write(marker, token)
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
-        yield confirm
+        with claim.enforced():
+            yield claim
     finally:
         finished.set()
         renewer.join(HEARTBEAT)
-        brief = Folder(folder.path, patience=0)  # a lease that cannot be released goes stale
-        with suppress(UserError, StoreUnreachable):
-            if (brief.read(marker) or b"").startswith(token):
-                brief.write(marker, b"")
+        rewrite(b"")

@@ -5,7 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 # `user@` or `user:password@`. A password may hold slashes and at signs, so a web server's port is set aside.
-USER = re.compile(r"(?<=://)(?:(?<!s3://)(?![^/\s@:]*:\d+[/?])|(?<=s3://))[^/\s@?:]*(:[^\s@]*)?@([^/\s?]*@)?")
+# On Azure, what stands before a lone at sign is the container.
+AZURE = r"(?!(?:(?<=abfs://)|(?<=abfss://)|(?<=az://))[a-z0-9$-]+@[^/\s@]*(?:[/\s]|$))"
+USER = re.compile(
+    rf"(?<=://){AZURE}(?:(?<!s3://)(?![^/\s@:]*:\d+[/?])|(?<=s3://))[^/\s@?:]*(:[^\s@]*)?@([^/\s?]*@)?"
+)
 # Any query on the web; elsewhere only `?name=`, because a bare question mark is a wildcard there.
 QUERY = re.compile(r"(https?://[^\s?]*|://\S*?(?=\?[\w.%-]+=))\?\S*?(?=['\":,;)]*(\s|$))")
 

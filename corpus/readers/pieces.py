@@ -20,14 +20,13 @@ from corpus.readers.layouts.row_per_series import RowsJob, SeriesFile, repeated_
 from corpus.readers.layouts.row_per_stamp import TableJob
 from corpus.readers.layouts.series_columns import SeriesColumns, series_columns
 from corpus.readers.options import ReadOptions
-from corpus.readers.source_file import BadFile, File
+from corpus.readers.source_file import PLANNING_THREADS, BadFile, File
 from corpus.readers.sources import find_files, natural
 from corpus.readers.time.grid import Gapped, with_gaps
 from corpus.series import Series
 
 READER_VERSION = 2  # in every key: raise it when the same bytes start to give other series
 PIECE_POINTS = 8_000_000  # 64 MB as float64, and a second or two of work
-PLANNING_THREADS = 8  # planning waits on storage, not on the processor
 
 ReadJob = RowsJob | TableJob | RawJob
 Opened = tuple[Container, Sequence[Block], SeriesColumns | None]

@@ -23,7 +23,8 @@ from fsspec.implementations.zip import ZipFileSystem
 from python_calamine import CalamineError
 
 from corpus.errors import StoreUnreachable, UserError
-from corpus.files.stores import is_local, patiently
+from corpus.files import hub
+from corpus.files.stores import DISK_OUTAGE, is_local, patiently, read_range, whole_files_only
 from corpus.files.urls import causes_hidden, public, reason
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
@@ -32,7 +33,12 @@ DAMAGE = (
     pa.ArrowInvalid, OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, struct.error,
     csv.Error, json.JSONDecodeError, CalamineError,
 )  # fmt: skip
+PLANNING_THREADS = 8  # planning waits on storage, not on the processor
 CLOCK_TICK = 0.02  # seconds within which two writes may give a file the same dates
+FIRST_READ, LONGEST_READ = 2**16, 2**23  # bytes; a remote stream's reads grow while they follow one another
+
+# A parser may swallow an outage and report damage instead, as zipfile does, so it is noted here by URL.
+_outages: dict[str, StoreUnreachable] = {}
 
 
 class BadFile(UserError):
@@ -70,6 +76,10 @@ class File:
                 (status.st_size, status.st_mtime, status.st_ctime),
             )
         checksum = next((info[key] for key in ("ETag", "blob_id", "md5Hash", "etag") if info.get(key)), None)
+        if info["size"] is None:
+            raise whole_files_only(shown)
+        if "blob_id" in info:
+            fs = hub.Downloads(fs.endpoint)
         return cls(fs, path, name, shown, info["size"], checksum, (info["size"], checksum))
 
     @property
@@ -95,14 +105,38 @@ class File:
             1
         ].lower()
 
-    def open(self, **options: Any) -> IO[bytes]:
+    def open(self, read_ahead: bool = True) -> IO[bytes]:
         if is_local(self.fs):
             return patiently(lambda: open(self.path, "rb"), self.url)
-        stream = patiently(lambda: self.fs.open(self.path, "rb", **options), self.url)
-        return io.BufferedReader(_Remote(stream, self.url))
+        return io.BufferedReader(_Remote(self, read_ahead))
 
     def read(self, start: int, stop: int) -> bytes:
-        return patiently(lambda: self.fs.cat_file(self.path, start=start, end=stop), self.url)
+        """Fewer bytes only where the file ends. A remote failure is never taken for a fault of the file."""
+        if is_local(self.fs):
+            return patiently(lambda: self.fs.cat_file(self.path, start=start, end=stop), self.url)
+        try:
+            return patiently(lambda: self._fetch(start, stop), self.url)
+        except FileNotFoundError:
+            outage = StoreUnreachable(
+                f"{self.shown} was listed but is gone: run again once nothing changes it"
+            )
+        except StoreUnreachable as error:
+            outage = error
+        _outages[self.url] = outage
+        raise outage
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        if (stop := min(stop, self.size)) <= start:
+            return b""
+        data = read_range(self.fs, self.path, start, stop)
+        if len(data) == self.size <= LONGEST_READ:  # a server may ignore the range
+            return data[start:stop]
+        if len(data) > stop - start:
+            raise whole_files_only(self.url)
+        if len(data) < stop - start:
+            self.check_unchanged()
+            raise ConnectionError("the answer was cut short")
+        return data
 
     @contextmanager
     def text(self, encoding: str | None = None) -> Iterator[IO[Any]]:
@@ -128,6 +162,8 @@ class File:
 
     def check_unchanged(self, identity: str | None = None) -> None:
         """A file with other dates than when it was listed still passes if it has this identity."""
+        if isinstance(self.fs, hub.Downloads):  # at one commit
+            return
         self.fs.invalidate_cache(self.path)
         try:
             now = File.listed(
@@ -142,6 +178,7 @@ class File:
         if not (now and (now.version == self.version or (identity and now.identity() == identity))):
             raise UserError(
                 f"{self.shown} changed while it was being read: run again once nothing writes to it"
+                + " and every node sees it" * (now is None)
             )
 
     def fault(self, cause: str) -> BadFile:
@@ -152,9 +189,11 @@ class File:
         """Name this file in the user's errors."""
         try:
             yield
-        except BadFile:
-            raise
-        except UserError as error:
+        except Exception as error:
+            if outage := self.fs and _outages.pop(self.stored.url, None):
+                raise outage from None
+            if isinstance(error, BadFile) or not isinstance(error, UserError):
+                raise
             raise self.fault(str(error)) from error
 
     @contextmanager
@@ -174,6 +213,8 @@ class File:
                     f"it uses a feature that is not supported ({reason(error, self.path)})"
                 ) from error
             except DAMAGE as error:
+                if getattr(error, "errno", None) in DISK_OUTAGE:
+                    raise StoreUnreachable(f"{self.shown}: {reason(error, self.stored.path)}") from error
                 raise UserError(f"truncated or damaged ({reason(error, self.stored.path)})") from error
 
 
@@ -187,7 +228,7 @@ class Inner(File):
     def stored(self) -> File:
         return self.outer.stored
 
-    def open(self, **options: Any) -> IO[bytes]:
+    def open(self, read_ahead: bool = True) -> IO[bytes]:
         return archive(self.outer).open(self.path, "rb")
 
     def read(self, start: int, stop: int) -> bytes:
@@ -205,10 +246,11 @@ def archive(file: File) -> ZipFileSystem:
 
 
 class _Remote(io.RawIOBase):
-    """A remote file whose reads are retried, so that no parser takes an outage for damage."""
+    """A remote file as a stream. Reading its head fetches little, and reading it all takes few requests."""
 
-    def __init__(self, stream: Any, url: str) -> None:
-        self.stream, self.url = stream, url
+    def __init__(self, file: File, read_ahead: bool) -> None:
+        self.file, self.read_ahead, self.position = file, read_ahead, 0
+        self.held, self.held_from, self.run_from = b"", 0, 0
 
     def readable(self) -> bool:
         return True
@@ -217,7 +259,19 @@ class _Remote(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        return self.stream.seek(offset, whence)
+        self.position = max(0, offset + (0, self.position, self.file.size)[whence])
+        return self.position
 
     def readinto(self, buffer: Any) -> int:
-        return patiently(lambda: self.stream.readinto(buffer), self.url)
+        at = self.position - self.held_from
+        if not 0 <= at < len(self.held):
+            if at != len(self.held):
+                self.run_from = self.position
+            # A quarter of what was read in a row, which bounds what is fetched in vain.
+            ahead = min(max((self.position - self.run_from) // 4, FIRST_READ), LONGEST_READ) * self.read_ahead
+            self.held = self.file.read(self.position, self.position + max(len(buffer), ahead))
+            self.held_from, at = self.position, 0
+        count = min(len(buffer), len(self.held) - at)
+        memoryview(buffer).cast("B")[:count] = memoryview(self.held)[at : at + count]
+        self.position += count
+        return count

@@ -4,9 +4,13 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+from fsspec import AbstractFileSystem
+
 from corpus.errors import UserError
+from corpus.files import hub
 from corpus.files.stores import FIRST_CONTACT, is_local, locate, patiently
 from corpus.files.urls import public
 from corpus.readers.formats import FORMATS
@@ -42,12 +46,16 @@ def find_files(source: str | os.PathLike[str], notes: list[str], failures: list[
     """The data files of a file, folder tree, glob or URL, in order of name."""
     url, shown = os.fspath(source), public(os.fspath(source))
     fs, root = locate(url)
-    fs.invalidate_cache()
     try:
-        if patiently(lambda: fs.isfile(root), url, FIRST_CONTACT):
-            file = File.listed(
-                fs, root, patiently(lambda: fs.info(root), url), posixpath.basename(shown), shown
-            )
+        if hub.is_repository(url):
+            root = patiently(lambda: hub.pinned(fs, root), url, FIRST_CONTACT)
+        else:
+            fs.invalidate_cache()
+        info: dict[str, Any] = {}
+        with suppress(FileNotFoundError):  # it may be a glob. isfile would answer False to an outage too
+            info = patiently(lambda: fs.info(root), url, FIRST_CONTACT)
+        if info.get("type") == "file":
+            file = File.listed(fs, root, info, posixpath.basename(shown), shown)
             return list(_unpacked([file], True, notes, failures))
         found = patiently(lambda: _list(fs, root), url, FIRST_CONTACT)
     except FileNotFoundError:
@@ -73,7 +81,7 @@ def find_files(source: str | os.PathLike[str], notes: list[str], failures: list[
 
 def _list(fs: Any, root: str) -> dict[str, Any]:
     if not WILDCARD.search(root) or fs.isdir(root):
-        fs.info(root)  # isfile hides why a store refused
+        fs.info(root)  # an absent folder is an error, and a walk would take it for an empty one
         return _walk(fs, root)
     found: dict[str, Any] = {}
     for path, info in fs.glob(root, detail=True).items():
@@ -127,7 +135,11 @@ def natural(name: str) -> tuple[list[str], str]:
 
 
 def _walk(fs: Any, folder: str, above: tuple[str, ...] = ()) -> dict[str, Any]:
-    found = fs.find(folder, detail=True)
+    # Left to itself, fsspec's own walk passes over a folder that it fails to list.
+    walks = not is_local(fs) and (
+        "http" in fs.protocol or (not fs.async_impl and type(fs).find is AbstractFileSystem.find)
+    )
+    found = fs.find(folder, detail=True, **({"on_error": "raise"} if walks else {}))
     if is_local(fs):  # which does not follow links to folders
         above = (*above, os.path.realpath(folder))
         for path in [path for path, info in found.items() if info.get("islink") and os.path.isdir(path)]:

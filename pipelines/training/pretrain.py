@@ -76,10 +76,10 @@ def pretrain(corpus: Corpus, job: TrainingJob, compute: Compute, dry_run: bool =
 
     with cluster.connect() if compute.ray else nullcontext():
         start = _on_ray(job, compute) if compute.ray else _in_process(job, corpus, stream, compute)
-        with exclusive(Folder(job.run), run_folder.LOCK) as confirm, progress("step", settings.steps) as bar:
+        with exclusive(Folder(job.run), run_folder.LOCK) as claim, progress("step", settings.steps) as bar:
             run_folder.check_run(job)  # again, now that nobody else can write
             run_folder.record_run(job)
-            start(partial(_show, bar, confirm))
+            start(partial(_show, bar, claim.check))
             rows = write_summary(job)
 
     losses = {

@@ -9,6 +9,7 @@ import numpy as np
 
 from corpus import Corpus
 from corpus.errors import UserError
+from corpus.files.stores import expect_answer
 from corpus.sampling.companions import Companions, choose_companions
 from corpus.sampling.mixture import STRATA
 from corpus.sampling.sampler import Sampler, Visits
@@ -195,6 +196,7 @@ def _add_companions(
 
 
 def open_unchanged(path: str, fingerprint: str) -> Corpus:
+    expect_answer(path)
     corpus = Corpus.open(path)
     if corpus.fingerprint != fingerprint:
         raise UserError(f"{path} was rebuilt during the run: restore it, or start anew with --init")

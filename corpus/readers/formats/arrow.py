@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from corpus.readers.options import ReadOptions
 from corpus.readers.source_file import File
 
 CONTINUATION = b"\xff\xff\xff\xff"  # begins every message
+HEADER_BYTES = 4096  # enough for most messages' headers
 
 
 class Message(NamedTuple):
@@ -58,7 +60,7 @@ class Arrow:
         self.schema = pa.ipc.read_schema(pa.py_buffer(self.schema_message)).remove_metadata()
 
     def message(self, start: int) -> Message | None:
-        data = self.file.read(start, min(start + 4096, self.last)) if start < self.last else b""
+        data = self.file.read(start, min(start + HEADER_BYTES, self.last)) if start < self.last else b""
         if not data or data[4:8] == bytes(4):
             return None
         if not data.startswith(CONTINUATION[: len(data)]):
@@ -71,55 +73,101 @@ class Arrow:
         raise UserError("truncated: the file ends inside a record batch")
 
     def blocks(self, points: int) -> list[Block]:
-        blocks, start, self.dictionaries = [], self.first, []
+        blocks, start, self.dictionaries, plain = [], self.first, [], True
         while message := self.message(start):
-            self.mapped &= message.kind == 3 and not message.compressed
+            plain &= message.kind == 3 and not message.compressed
             if message.kind == 2:
                 self.dictionaries.append((start, message.stop))
             elif message.rows:
                 block = Block(start, message.stop, message.rows, message.cells)
-                blocks += cut(block, points if self.mapped else COSTLY_CUT * points)
+                blocks += cut(block, points if plain else COSTLY_CUT * points)
             start = message.stop
+        self.mapped &= plain
         return blocks
 
     def read(self, blocks: Sequence[Block], columns: Sequence[str]) -> Iterator[tuple[Block, pa.Table]]:
-        start = -1
-        for block in blocks:
-            if block.start != start and self.mapped:
+        fields = sorted(map(self.schema.get_field_index, columns))
+        for (start, stop), grouped in groupby(blocks, lambda block: (block.start, block.stop)):
+            cuts = list(grouped)
+            if self.mapped:
                 with pa.memory_map(self.file.path) as mapping:
-                    mapping.seek(block.start)
-                    batch = pa.ipc.read_record_batch(
-                        mapping.read_buffer(block.stop - block.start), self.schema
-                    )
-            elif block.start != start:
-                batch = self.fetch(block, sorted(map(self.schema.get_field_index, columns)))
-            start = block.start
-            rows = batch.select(columns).slice(block.skip, block.rows)
-            rows.validate(full=True)
-            yield block, pa.Table.from_batches([rows])
+                    mapping.seek(start)
+                    batch = pa.ipc.read_record_batch(mapping.read_buffer(stop - start), self.schema)
+            else:
+                rows = min(cut.skip for cut in cuts), max(cut.skip + cut.rows for cut in cuts)
+                batch = self.fetch(start, fields, *rows)
+            for block in cuts:
+                wanted = batch.select(columns).slice(block.skip, block.rows)
+                wanted.validate(full=True)
+                yield block, pa.Table.from_batches([wanted])
 
-    def fetch(self, block: Block, fields: list[int]) -> pa.RecordBatch:
-        """One batch as a stream of its own, in which the other columns' bytes are never filled in."""
-        message = self.message(block.start)
+    def fetch(self, start: int, fields: list[int], first_row: int, stop_row: int) -> pa.RecordBatch:
+        """One batch as a stream of its own, in which other columns and other rows' numbers stay unfilled."""
+        message = self.message(start)
         assert message is not None
-        ranges = [(block.start, message.body)]
-        edges = np.cumsum([0, *(_buffer_count(field.type) for field in self.schema)])
-        if edges[-1] == len(message.buffers):
-            for field in fields:
-                buffers = [buffer for buffer in message.buffers[edges[field] : edges[field + 1]] if buffer[1]]
-                ranges += [(message.body + buffers[0][0], message.body + sum(buffers[-1]))] if buffers else []
-        else:  # view types have a varying number of buffers
-            ranges.append((message.body, block.stop))
         # A stream may replace a dictionary later on; a file's dictionaries hold wherever they stand.
-        spans = [span for span in self.dictionaries if self.has_footer or span[0] < block.start]
+        spans = [span for span in self.dictionaries if self.has_footer or span[0] < start]
         preamble = self.schema_message + b"".join(self.file.read(*span) for span in spans)
-        stream = np.zeros(len(preamble) + block.stop - block.start, np.uint8)
+        stream = np.zeros(len(preamble) + message.stop - start, np.uint8)
         stream[: len(preamble)] = np.frombuffer(preamble, np.uint8)
-        for low, high in ranges:
-            at = len(preamble) + low - block.start
-            stream[at : at + high - low] = np.frombuffer(self.file.read(low, high), np.uint8)
-        options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
-        return pa.ipc.open_stream(pa.py_buffer(stream), options=options).read_next_batch()
+
+        def filled(ranges: list[tuple[int, int]]) -> pa.RecordBatch:
+            for low, high in _joined(ranges):
+                at = len(preamble) + low - start
+                stream[at : at + high - low] = np.frombuffer(self.file.read(low, high), np.uint8)
+            options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
+            return pa.ipc.open_stream(pa.py_buffer(stream), options=options).read_next_batch()
+
+        edges = np.cumsum([0, *(_buffer_count(field.type) for field in self.schema)])
+        if edges[-1] != len(message.buffers):  # view types have a varying number of buffers
+            return filled([(start, message.stop)])
+        buffers = [(message.body + at, message.body + at + size) for at, size in message.buffers]
+        if any(not message.body <= low <= high <= message.stop for low, high in buffers):
+            raise UserError("damaged: a record batch points outside itself")
+        # First all but the numbers; the lists' offsets then say which of those belong to the wanted rows.
+        whole = message.compressed or (first_row, stop_row) == (0, message.rows)
+        later = (
+            {} if whole else {f: edges[f + 1] - 1 for f in fields if _is_numbers(self.schema.field(f).type)}
+        )
+        now = [buffers[n] for f in fields for n in range(edges[f], edges[f + 1]) if n != later.get(f)]
+        batch = filled([(start, message.body), *now])
+        if not later:
+            return batch
+        batch.validate(full=True)
+        numbers = []
+        for field, buffer in later.items():
+            low, high = _bytes_of_rows(batch.column(fields.index(field)), first_row, stop_row)
+            numbers.append((buffers[buffer][0] + low, buffers[buffer][0] + high))
+        return filled(numbers)
+
+
+def _joined(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Rising byte ranges, with those that lie close together as one request."""
+    joined: list[tuple[int, int]] = []
+    for low, high in ranges:
+        if joined and high > low and 0 <= low - joined[-1][1] <= HEADER_BYTES:
+            joined[-1] = joined[-1][0], high
+        elif high > low:
+            joined.append((low, high))
+    return joined
+
+
+def _is_numbers(kind: pa.DataType) -> bool:
+    """Whether a column holds numbers or stamps, within lists or not. They are then its last buffer."""
+    kind = getattr(kind, "storage_type", kind)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return _is_numbers(kind.value_type)
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_timestamp(kind)
+
+
+def _bytes_of_rows(column: pa.Array, low: int, high: int) -> tuple[int, int]:
+    """Where some rows' numbers lie in the last buffer of such a column."""
+    column = getattr(column, "storage", column)
+    if pa.types.is_fixed_size_list(column.type):
+        return _bytes_of_rows(column.values, low * column.type.list_size, high * column.type.list_size)
+    if column.type.num_fields:
+        return _bytes_of_rows(column.values, column.offsets[low].as_py(), column.offsets[high].as_py())
+    return low * column.type.byte_width, high * column.type.byte_width
 
 
 def _buffer_count(kind: pa.DataType) -> int:

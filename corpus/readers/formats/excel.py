@@ -28,7 +28,7 @@ class Sheet(Inner):
     def compression(self) -> None:
         return None
 
-    def open(self, **options: Any) -> IO[bytes]:
+    def open(self, read_ahead: bool = True) -> IO[bytes]:
         return io.BytesIO(_as_csv(self.outer)[self.path])
 
 

@@ -32,7 +32,7 @@ class Parquet:
         return blocks
 
     def read(self, blocks: Sequence[Block], columns: Sequence[str]) -> Iterator[tuple[Block, pa.Table]]:
-        with self.file.open(cache_type="none") as stream:
+        with self.file.open(read_ahead=False) as stream:
             # Ids are stored as dictionaries, and are cheapest to group as such.
             text = [
                 field.name

@@ -1,6 +1,7 @@
 """Files with a row per series: lists of values (LOTSA, Chronos, GluonTS, .tsf), or a column per stamp."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
@@ -20,7 +21,7 @@ from corpus.readers.layouts.series_columns import SeriesColumns, nesting
 from corpus.readers.layouts.tables import as_columns, read_blocks
 from corpus.readers.numbers import floats, parse_numbers
 from corpus.readers.options import ReadOptions, listed
-from corpus.readers.source_file import File
+from corpus.readers.source_file import PLANNING_THREADS, File
 from corpus.readers.time.frequency import canonical
 from corpus.readers.time.grid import Gapped, Timeline, fit_timelines
 from corpus.readers.time.parsing import is_stamp, parse_stamps
@@ -32,15 +33,14 @@ Items = list[tuple[str, str, int]]  # of each row: its item id, the text of its 
 
 def repeated_ids(files: Sequence[SeriesFile]) -> tuple[list[bool], bool]:
     """Whether an id occurs twice in each file, and whether the files fail to keep their rows apart."""
-    columns = [
-        [
-            id_text(list(as_columns([table]).values()))
-            for _, table in read_blocks(container, blocks, layout.ids)
-        ]
-        if layout.ids
-        else []
-        for container, blocks, layout in files
-    ]
+
+    def ids_of(file: SeriesFile) -> list[pa.Array]:
+        container, blocks, layout = file
+        tables = read_blocks(container, blocks, layout.ids) if layout.ids else ()
+        return [id_text(list(as_columns([table]).values())) for _, table in tables]
+
+    with ThreadPoolExecutor(PLANNING_THREADS) as pool:
+        columns = list(pool.map(ids_of, files))
 
     def repeats(chunks: list[pa.Array]) -> bool:
         ids = pa.chunked_array(chunks, pa.string())

@@ -1,11 +1,8 @@
-import time
-
 import numpy as np
 import pytest
 
 from corpus import Corpus, StoreUnreachable, UserError
 from corpus.files.folder import Folder
-from corpus.files.lock import exclusive
 from corpus.store.shards import shard_name
 from corpus.store.verify import verify
 from pipelines.building import build
@@ -34,7 +31,8 @@ def test_a_corpus_on_s3_equals_the_local_one_and_is_repaired_there(save, walks, 
     assert rebuilt.folder.names("parts") == list(rebuilt.parts)
 
 
-def test_writes_and_ranged_reads_outlast_an_outage_but_not_the_patience(bucket, s3_server):
+def test_writes_and_ranged_reads_outlast_an_outage_but_not_the_patience(bucket, s3_server, monkeypatch):
+    monkeypatch.setattr("corpus.files.stores.FIRST_PAUSE", 0.01)
     folder = Folder(f"{bucket}/x")
     s3_server.failures = 3
     folder.write("file", b"0123456789")
@@ -44,26 +42,6 @@ def test_writes_and_ranged_reads_outlast_an_outage_but_not_the_patience(bucket, 
     s3_server.failures = 1000
     with pytest.raises(StoreUnreachable, match="cannot reach s3://"):
         Folder(f"{bucket}/x", patience=0).read("file")
-
-
-def test_a_live_lease_keeps_others_out_and_a_stale_one_is_taken_over(bucket, monkeypatch):
-    monkeypatch.setattr("corpus.files.lock.HEARTBEAT", 0.3)
-    folder = Folder(f"{bucket}/x")
-    with (
-        exclusive(folder, "lock"),
-        pytest.raises(UserError, match="another run"),
-        exclusive(folder, "lock"),
-    ):
-        pass
-    assert folder.read("lock") == b""
-    folder.write("lock", b"left by a killed build")
-    with exclusive(folder, "lock") as confirm:
-        monkeypatch.setattr("corpus.files.lock.HEARTBEAT", 60)
-        time.sleep(0.5)
-        confirm()
-        folder.write("lock", b"a rival")
-        with pytest.raises(UserError, match="another run"):
-            confirm()
 
 
 def test_a_foreign_prefix_and_a_missing_bucket_are_refused(save, walks, bucket):

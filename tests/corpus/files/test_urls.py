@@ -20,6 +20,7 @@ from tests.kairos.tiny import tiny_model
     [
         ("s3://KEY:se/cr+et@bucket/a.csv", "s3://bucket/a.csv"),
         ("s3://KEY:12/cret@bucket/a.csv", "s3://bucket/a.csv"),
+        ("abfs://container:key@account.dfs.core.windows.net/a", "abfs://account.dfs.core.windows.net/a"),
         ("https://me:p@ss@example.org:8080/a@b.csv", "https://example.org:8080/a@b.csv"),
         ("https://token@example.org/a.csv?X-Amz-Signature=secret&b=1", "https://example.org/a.csv"),
         ("https://example.org?mail=a@b&token=secret", "https://example.org"),
@@ -35,6 +36,7 @@ def test_secrets_are_removed(text, shown):
     "text",
     [
         "hf://datasets/owner/name@main/part-?.csv",
+        "abfs://container@account.dfs.core.windows.net/a.csv",
         "s3://bucket/day-?/year=2020/a.csv",
         "http://example.org:8080/me@home.csv",
         "is s3://bucket/a.csv there? a=1 me@example.org",
@@ -124,7 +126,7 @@ def test_a_signed_source_that_works_leaves_its_secret_nowhere(server, tmp_path):
 
 def test_a_server_without_ranges_is_not_taken_for_an_outage(server):
     filesystem, path = locate(f"http://{server}/200/a.csv")
-    with filesystem.open(path) as file, pytest.raises(UserError, match="download it first"):
+    with filesystem.open(path) as file, pytest.raises(StoreUnreachable, match="download it first"):
         patiently(lambda: file.seek(4) and file.read(4), path, patience=0)
 
 
