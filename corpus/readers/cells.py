@@ -12,7 +12,7 @@ Columns = dict[str, pa.Array]
 
 MISSING = frozenset({
     "", "na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "<na>", "null", "none", "nil", "missing", "empty",
-    "no data", "nodata", "n.d.", "unknown", "unavailable", "not available", "undefined", "n/e",
+    "no data", "nodata", "n.d.", "unknown", "unavailable", "not available", "undefined", "n/e", "nd", "***",
     "?", "-", "--", "---", ".", "..", "...", ":", "\u2013", "\u2014", "\\n",
     "#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!", "#null!", "#name?",
 })  # fmt: skip

@@ -65,10 +65,11 @@ class Future:
 
     def extend(self, members: list[Series], horizon: int) -> list[Series]:
         """The group, with its known covariates continued over the horizon."""
-        target = members[0]
-        assert target.origin
+        assert members[0].origin
         if not self.keys:
-            self._index(target.origin)
+            self._index(members[0].origin)
+        members = self._with_empty_rows(members)
+        target = members[0]
         names = {member: self._column(member.origin.column) for member in members if member.origin}
         if strays := [name for name in self.known if name not in (*self.keys, *names.values())]:
             raise UserError(
@@ -84,6 +85,19 @@ class Future:
                 member = replace(member, values=np.r_[member.values[: len(target.values)], ahead])
             extended.append(member)
         return extended
+
+    def _with_empty_rows(self, members: list[Series]) -> list[Series]:
+        """Last rows without a target are history after all, if this table begins only after them."""
+        length = max(len(member.values) for member in members)
+        if length == len(members[0].values):
+            return members
+        with suppress(UserError):
+            self._rows(members[0], 1)
+            return members
+        return [
+            replace(one, values=np.r_[one.values, np.full(length - len(one.values), np.nan)])
+            for one in members
+        ]
 
     def _column(self, name: str) -> str | None:
         return next(iter(resolve([name], list(self.columns), required=False)), None)
@@ -168,6 +182,8 @@ class Future:
         self, member: Series, name: str, rows: np.ndarray, steps: np.ndarray, horizon: int
     ) -> np.ndarray:
         assert member.origin
+        if np.isnan(member.values).all():  # it has no effect to learn, and may have been meant for text
+            return np.full(horizon, np.nan)
         if member.categorical and member.origin.categories:
             ahead = np.full(horizon, np.nan)
             ahead[steps] = category_codes(self.columns[name].take(rows), member.origin.categories)[0]

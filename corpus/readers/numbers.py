@@ -13,11 +13,13 @@ from corpus.readers.cells import BadCell, blanked, cast, is_numeric, is_text, pl
 from corpus.readers.options import ReadOptions, listed
 
 SPACES = "\u00a0\u202f\u2009 "
+CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺]|\b(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|SEK|NOK|DKK|PLN|kr)\b|zł|Kč"
 # Each rewrites a way of dressing a number. Grouping and decimal marks are left for `_with_mark`.
 DRESS = (
     ('^="(.*)"$|^\'(.*)$', r"\1\2"),
     ("[\u2212\u2013]", "-"),
-    (f"[{SPACES}]*([$€£¥₹%]|\\b(USD|EUR|GBP|CHF|JPY)\\b)[{SPACES}]*", ""),
+    (f"^({CURRENCY})[{SPACES}]*-$|^-[{SPACES}]*({CURRENCY})$", "0"),  # as accountants write it
+    (f"[{SPACES}]*({CURRENCY}|%)[{SPACES}]*", ""),
     (r"^\((.*)\)$|^([\d.,]+)-$", r"-\1\2"),
     (f"(\\d)[{SPACES}'\u2019](\\d{{3}})", r"\1\2"),
     (f"(\\d)[{SPACES}'\u2019](\\d{{3}})", r"\1\2"),
@@ -28,14 +30,17 @@ PATTERNS = {
     rf"|\{mark}\d+|inf|infinity)(e[-+]?\d+)?$"
     for mark, group in (".,", ",.")
 }
-NUMBER_LIKE = re.compile(
-    r"(?:[^\w]|\d|[eE]|(?i:infinity|inf)|USD|EUR|GBP|CHF|JPY)+"
-)  # all else is dismissed at once
+NUMBER_LIKE = re.compile(rf"(?:{CURRENCY}|\W|\d|[eE]|(?i:infinity|inf))++")  # all else is dismissed at once
 SUFFIXED = r"^(-?\d[\d.,]*)( ?[^\d\s.,:+\-][^\d\s]{0,7})$"  # 500 MiB, 1.2K, 103 b
-FLAG = r"( [bcdefnprsuz]{1,3}| ?[*†]{1,3})"  # statistics offices' marks: break, estimate, provisional, ...
+# Statistics offices' marks: break, estimate, provisional, ...
+FLAG = r"( [bcdefnprsuz]{1,3}| ?[*†#]{1,3}| ?[(\[][A-Za-z][)\]])"
 MAGNITUDES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "bn": 1e9}
 UNIT_PREFIXES = {"": 1, "n": 1e-9, "µ": 1e-6, "m": 1e-3, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 UNIT_PREFIXES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+
+
+class AmbiguousNumbers(UserError):
+    """The numbers are valid with a decimal comma, and with a decimal point."""
 
 
 def is_number(cell: str) -> bool:
@@ -106,7 +111,7 @@ def parse_numbers(
             parsed[name], marks[name] = floats(numbers, options), mark
         else:
             doubtful[name] = _undressed(name, cells, notes)
-            marks[name] = options.decimal or _likelier_mark(doubtful[name][0])
+            marks[name] = options.decimal or _likelier_mark(doubtful[name][0]) or _mark_by_habit(cells)
     settled = {mark for mark in marks.values() if mark}
     if doubtful and any((values % 1 > 0).any() for name, values in parsed.items() if name not in marks):
         settled.add(".")  # typed columns were written with points
@@ -118,7 +123,9 @@ def parse_numbers(
         )
         if mark is None and len(either):
             problem = f"column {name!r}: {either[0].as_py()} may be a decimal or thousands"
-            raise UserError(f"{problem}, and the file does not settle it; pass --decimal . or --decimal ,")
+            raise AmbiguousNumbers(
+                f"{problem}, and the file does not settle it; pass --decimal . or --decimal ,"
+            )
         wrong = pc.invert(pc.match_substring_regex(cells, PATTERNS[mark or "."])).fill_null(False)
         if wrong.true_count:
             words = pc.utf8_trim_whitespace(plain(columns[name]).filter(wrong)).unique().to_pylist()
@@ -140,6 +147,18 @@ def _likelier_mark(cells: pa.Array) -> str | None:
     """The decimal mark under which more cells are numbers."""
     points, commas = (pc.match_substring_regex(cells, PATTERNS[mark]).true_count for mark in ".,")
     return None if points == commas else "." if points > commas else ","
+
+
+def _mark_by_habit(cells: pa.Array) -> str | None:
+    """The decimal mark of cells such as 1,230, which are numbers under either.
+
+    Dollars and pounds have commas for thousands. And a writer of decimals that keeps a closing zero does not
+    also write a bare 987.
+    """
+    if _has(cells, r"^[-(]?[$£]"):
+        return "."
+    grouped = [mark for mark, group in (".,", ",.") if _has(cells, rf"\{group}\d\d0$")]
+    return grouped[0] if len(grouped) == 1 and _has(cells, r"^-?[1-9]\d\d$") else None
 
 
 def _decimal_commas(cells: pa.Array) -> pa.Array | None:
@@ -206,6 +225,8 @@ def _unknown_words(unknown: dict[str, tuple[int, list[str]]]) -> BadCell:
         return BadCell(
             f"column {next(iter(unknown))!r}: {first!r} has another decimal mark than the rest", row
         )
+    if first in unknown:
+        return BadCell(f"another table begins at the second {first!r}; give each its own file", row)
     words = dict.fromkeys(repr(word[:40]) for _, some in unknown.values() for word in some)
     names = listed([repr(name) for name in unknown])
     subject = f"columns {names} hold" if len(unknown) > 1 else f"column {names} holds"

@@ -14,7 +14,7 @@ from corpus.files import hub
 from corpus.files.stores import FIRST_CONTACT, is_local, locate, patiently
 from corpus.files.urls import public
 from corpus.readers.formats import FORMATS
-from corpus.readers.formats.excel import WORKBOOKS, sheets
+from corpus.readers.formats.excel import WORKBOOKS, is_workbook, sheets
 from corpus.readers.options import listed
 from corpus.readers.source_file import COMPRESSIONS, BadFile, File, Inner, archive
 
@@ -104,7 +104,7 @@ def _unpacked(files: list[File], alone: bool, notes: list[str], failures: list[B
     for file in files:
         try:
             with file.parsing():
-                if file.suffix in WORKBOOKS:
+                if is_workbook(file):
                     inner = sheets(file, notes)
                 elif file.suffix == ".zip":
                     inner = list(_unpacked(_data_files(_members(file), notes), False, notes, failures))

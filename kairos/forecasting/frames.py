@@ -58,7 +58,11 @@ def predict_frame(
             "this model was trained without covariates and cannot use them: leave them out, or train anew"
         )
     try:
-        future = None if future_df is None else Future(Frame(future_df).columns(), "future_df", reading)
+        future = (
+            None
+            if future_df is None
+            else Future(Frame(future_df, "future_df").columns(), "future_df", reading)
+        )
         reading = reading.model_copy(
             update={"future_columns": future and future.known, "future_rows": horizon}
         )
@@ -89,7 +93,7 @@ def predict_frame(
 class Frame:
     """A user's frame as an Arrow table with the names that a file would have, and the way back."""
 
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: Any, name: str = "the frame") -> None:
         self.kind, self.pandas = type(frame), None
         if isinstance(frame, pd.DataFrame | pd.Series):
             self.pandas = _with_index(pd.DataFrame(frame))
@@ -101,7 +105,7 @@ class Frame:
         self.labels = dict(zip(distinct_names([_text(label) for label in labels]), labels, strict=True))
         self.arrow = pa.table(arrays, names=list(self.labels))
         if not self.arrow.num_rows:
-            raise UserError("the frame is empty")
+            raise UserError(f"{name} is empty")
 
     def columns(self) -> dict[str, pa.Array]:
         container = InMemory(self.arrow, "the frame")
@@ -122,52 +126,44 @@ class Frame:
         horizon: int,
         names: list[str],
     ) -> Any:
-        """The forecasts are those of the horizon's last steps."""
+        """The `kept` targets' forecasts, of the horizon's last steps, as a frame of the kind given."""
         steps, origins = forecasts.shape[2], [target.origin for target in targets if target.origin]
-        ids, time = origins[0].id_columns, origins[0].time_columns
-        each = np.repeat(kept, steps)
-        columns: dict[Hashable, Any] = {}
-        if (
-            not ids
-            or len({origin.row for origin in origins}) < len(origins)
-            or len({origin.column for origin in origins}) > 1
-        ):
-            variates = [self._variate(target) for target in targets]
-            columns["variate"] = pd.Index(variates, tupleize_cols=False)[each]
+        ids, time, each = origins[0].id_columns, origins[0].time_columns, np.repeat(kept, steps)
+        rows = np.array([origin.row for origin in origins])
+        columns = {_plain(self.labels[name]): self._cells(name, rows[each]) for name in ids}
+        if not ids or len(set(rows)) < len(rows) or len({origin.column for origin in origins}) > 1:
+            columns["variate"] = pd.Index(list(map(self._variate, targets)), tupleize_cols=False)[each]
         futures = frequency.for_each_end(
             targets, lambda one: self._as_given(one, frequency.future_stamps(one, horizon))
         )
         stamps = futures[0].append(futures[1:])[
             (kept[:, None] * horizon + np.arange(horizon)[-steps:]).ravel()
         ]
-        time_label = _plain(self.labels[time[0]]) if len(time) == 1 else "timestamp"
-        columns[time_label] = stamps
+        if len(time) == 1:
+            columns[_plain(self.labels[time[0]])] = self._in_type_of(time[0], stamps)
+        else:
+            columns["timestamp"] = stamps
         columns |= {name: forecasts[kept, at].ravel() for at, name in enumerate(names)}
-        rows, places = (
-            np.array([origin.row for origin in origins])[each],
-            [list(self.labels).index(name) for name in ids],
-        )
         if self.pandas is not None:
-            keys = {
-                _plain(self.labels[name]): self.pandas.iloc[rows, at].array
-                for name, at in zip(ids, places, strict=True)
-            }
-            return pd.DataFrame(keys | columns)
-        arrays = {self.labels[name]: _taken(self.arrow[name], rows) for name in ids}
-        arrays |= {label: pa.array(column) for label, column in columns.items()}
-        if (
-            len(time) == 1
-            and pa.types.is_temporal(kind := self.arrow[time[0]].type)
-            and isinstance(stamps, pd.DatetimeIndex)
-        ):
-            arrays[time_label] = (
-                arrays[time_label].cast(kind) if not pa.types.is_time(kind) else arrays[time_label]
-            )
+            return pd.DataFrame(columns)
         return (
-            pa.table(arrays)
-            if self.kind.__module__.split(".")[0] != "polars"
-            else self.kind(pa.table(arrays))
+            self.kind(pa.table(columns)) if self.kind.__module__.startswith("polars") else pa.table(columns)
         )
+
+    def _cells(self, name: str, rows: np.ndarray) -> Any:
+        """In the column's own type."""
+        if self.pandas is not None:
+            return self.pandas.iloc[rows, list(self.labels).index(name)].array
+        column = self.arrow[name]
+        return (column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column).take(rows)
+
+    def _in_type_of(self, name: str, stamps: pd.Index) -> Any:
+        """Arrow's dates stay dates, and its stamps keep their unit."""
+        kind = self.arrow[name].type
+        dated = isinstance(stamps, pd.DatetimeIndex) and (
+            pa.types.is_date(kind) or pa.types.is_timestamp(kind)
+        )
+        return pa.array(stamps).cast(kind) if dated and self.pandas is None else stamps
 
     def _variate(self, target: Series) -> Hashable:
         assert target.origin
@@ -225,14 +221,6 @@ def _as_arrow(column: pd.Series) -> pa.Array:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):  # cells of several types
         return pa.array(column.astype("string"))
-
-
-def _taken(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
-    return (
-        column.cast(pa.large_string()).take(rows)
-        if pa.types.is_string_view(column.type)
-        else column.take(rows)
-    )
 
 
 def _text(label: Hashable) -> str:

@@ -11,6 +11,7 @@ import pandas as pd
 from corpus.errors import UserError
 from corpus.readers.future import Future
 from corpus.readers.layouts.series_columns import GLUONTS_FEATURES
+from corpus.readers.options import listed
 from corpus.readers.time import frequency
 from corpus.series import Origin, Series
 from kairos.covariates import Covariates
@@ -71,20 +72,22 @@ def forecast_cases(
         ):
             yield from (Case(member, None) for member in members if member.role == "target")
             continue
-        members, end = future.extend(members, horizon) if future else members, len(members[0].values)
-        for member in members:
-            _refuse_short_future(member, members[0], horizon)
-        yield from cases_at(with_holidays(members, holidays, horizon), 0, end, horizon)
+        members = future.extend(members, horizon) if future else members
+        _refuse_short_future(members, horizon)
+        yield from cases_at(with_holidays(members, holidays, horizon), 0, len(members[0].values), horizon)
 
 
-def _refuse_short_future(member: Series, target: Series, horizon: int) -> None:
-    ahead, name = len(member.values) - len(target.values), member.origin.column if member.origin else ""
+def _refuse_short_future(members: Sequence[Series], horizon: int) -> None:
+    target = members[0]
+    known = {one.origin.column: one for one in members if one.origin and one.role == "known"}
+    steps = {name: len(one.values) - len(target.values) for name, one in known.items()}
     # Corpora store GluonTS's features as long as their targets. They then serve as past covariates.
-    if member.role == "known" and ahead < horizon and name not in GLUONTS_FEATURES:
+    if short := [name for name in known if steps[name] < horizon and name not in GLUONTS_FEATURES]:
+        subject = listed(list(map(repr, short)), 20) + (" are" if short[1:] else " is")
         raise UserError(
-            f"{name!r} is known for {ahead} steps after the last value of {target.item_id!r}, and the "
-            f"horizon is {horizon}: give it for every step, in the last rows or with --future; or pass it "
-            "to --past"
+            f"{subject} known for {steps[short[0]]} steps after the last value of {target.item_id!r}, and "
+            f"the horizon is {horizon}: give every step, in the last rows or with --future; shorten the "
+            "horizon; or pass the names to --past"
         )
 
 

@@ -1,5 +1,7 @@
 """File formats. Each is a class that opens a file and reads it in blocks: see `blocks.Container`."""
 
+import codecs
+import re
 from collections.abc import Callable
 
 from corpus.errors import UserError
@@ -37,6 +39,13 @@ def check_head(file: File) -> bytes:
     return head
 
 
+def _utf16(head: bytes) -> str | None:
+    """Spreadsheets' "Unicode text" begins with a mark, or has a zero after each Latin letter."""
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    return "utf-16-le" if re.fullmatch(rb"([^\0]\0)+", head) else None
+
+
 def open_file(file: File, options: ReadOptions) -> Container:
     if isinstance(file, Sheet):
         return Delimited(file, options.model_copy(update={"sep": ",", "encoding": None}))
@@ -44,6 +53,8 @@ def open_file(file: File, options: ReadOptions) -> Container:
     opener = next(
         (MAGIC[magic] for magic in MAGIC if head.startswith(magic)), FORMATS.get(file.suffix, Delimited)
     )
+    if opener is Delimited and not options.encoding and not file.compression:
+        options = options.model_copy(update={"encoding": _utf16(head)})
     if opener in (Parquet, Arrow) and file.compression:
         raise UserError("Parquet and Arrow are read in place; decompress the file first")
     return opener(file, options)

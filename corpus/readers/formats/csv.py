@@ -1,6 +1,7 @@
 """CSV and its relatives, as blocks."""
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import zip_longest
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from corpus.errors import UserError
-from corpus.readers.cells import blanked, cast, is_text
+from corpus.readers.cells import MISSING, blanked, cast, is_text
 from corpus.readers.formats.blocks import Block, byte_ranges, too_long
 from corpus.readers.formats.csv_head import LONGEST_ROW, csv_rows, read_head
 from corpus.readers.numbers import is_number
@@ -40,15 +41,16 @@ class Delimited:
         data = b""
         while more := stream.read(max(size, len(data))):
             data += more
-            end, rows = (
-                max(data.rfind(b"\n"), data.rfind(b"\r", max(0, data.rfind(b"\n")), -1)) + 1,
-                _count_rows(data),
-            )
+            end = max(data.rfind(b"\n"), data.rfind(b"\r", max(0, data.rfind(b"\n")), -1)) + 1
             if len(data) - end > LONGEST_ROW:
                 raise too_long(LONGEST_ROW)
+            rows = _count_rows(data)
             if (rows >= fewest or len(data) >= LARGEST_BLOCK) and (end := _outside_quotes(data, end)):
                 yield memoryview(data)[:end], rows
                 data = data[end:]
+                if self.file.mappable and not (self.file.compression or self.options.encoding):
+                    stream.seek(-len(data), io.SEEK_CUR)  # cheaper than joining the rest to the next run
+                    data = b""
         if data:
             yield memoryview(data), max(1, _count_rows(data))
 
@@ -151,7 +153,7 @@ class Delimited:
                 continue
             if self.head.line and [cell.strip() for cell in row if cell.strip()] == header:
                 continue
-            if len(row) > self.width and any(cell.strip() for cell in row[self.width :]):
+            if len(row) > self.width and not self.ends_in_remark(row):
                 if any(is_number(cell.strip()) or is_stamp(cell.strip()) for cell in row):
                     raise UserError(
                         f"the row {self.sep.join(row)[:60]!r} has {len(row)} cells, not {self.width}; "
@@ -159,6 +161,13 @@ class Delimited:
                     )
                 row = [self.sep.join(row)]  # a remark
             yield row[: self.width]
+
+    def ends_in_remark(self, row: list[str]) -> bool:
+        """Whether the cells past the last column are empty, or words after a number: "Provisional"."""
+        last, *extra = (cell.strip() for cell in row[self.width - 1 :])
+        words = [cell for cell in extra if cell]
+        worded = all(re.fullmatch(r"[^\W\d]{4}\D*", word) and word.lower() not in MISSING for word in words)
+        return not words or (worded and last[:1].isdecimal())
 
 
 def _outside_quotes(data: bytes, end: int) -> int:

@@ -4,8 +4,9 @@ import codecs
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -17,11 +18,15 @@ from corpus.readers.layouts.names import COUNT_NAME, DATE_NAME, ID_NAME
 from corpus.readers.numbers import is_number
 from corpus.readers.options import ReadOptions
 from corpus.readers.time.parsing import is_stamp
+from corpus.readers.time.parts import part_named
 
 LONGEST_ROW = 32 << 20  # bytes
 MOST_COLUMNS = 1_000_000
 HEAD_LINES = 200
 JUDGED = 30  # leading columns by which a row is told from a header
+QUOTED = re.compile(r'(?<![^,;|\s])"(?:[^"]++|"")*+"')
+
+Kind = Callable[[str], str]  # of a cell: "number", "stamp", "text", or "" for a gap
 
 
 class Head(NamedTuple):
@@ -50,15 +55,19 @@ def read_head(data: bytes, options: ReadOptions) -> Head:
     sep = options.sep or _separator(lines)
     if any(line.count(sep) >= MOST_COLUMNS for line in lines):
         raise UserError(f"a row has more than the limit of {MOST_COLUMNS:,} cells")
-    reader, rows, ends = csv_rows(lines, sep), [], []
+    reader, rows, ends = csv_rows(lines, sep), list[list[str]](), []
+    runs, run = [], 0  # of each row: an empty line or another width begins the next run
     for row in reader:
         if any(cells := list(map(str.strip, row))) and not re.match(r"sep=.?$", sep.join(row[:3])):
+            runs.append(run := run + bool(rows and len(cells) != len(rows[-1])))
             rows.append(cells)
             ends.append(reader.line_num)
+        else:
+            run += 1
     if not rows:
         raise UserError("the file is empty")
-    header, first = _header(rows, options)
-    width = max(Counter(map(len, rows[first:] or rows)).most_common(1)[0][0], len(header))
+    header, first = _header(rows, runs, options)
+    width = max(_usual_width(rows[first:] or rows), len(header))
     names, semicolons = distinct_names(header + [""] * (width - len(header))), sep == ";" and width > 1
     written = [raw[ends[at] - 1].rstrip() for at in range(first) if rows[at] == header[-len(rows[at]) :]]
     body = [row for row in rows[first:] if len(row) == width and not row[0].startswith("#")]
@@ -84,13 +93,9 @@ def distinct_names(header: Sequence[str]) -> list[str]:
 
 def _separator(lines: list[str]) -> str:
     """The candidate that splits most lines. A comma comes last: it may be a decimal mark."""
-    lines = [line[:2000] for line in lines if line.strip() and not line.startswith("#")] or lines
-    shares = {}
-    for sep in "\t;|,":
-        widths = [
-            len(row) for row in csv.reader(lines[:50] + lines[50::5], delimiter=sep, skipinitialspace=True)
-        ]
-        shares[sep] = sum(width > 1 for width in widths) / max(1, len(widths))
+    lines = [line for line in lines if line.strip() and not line.startswith("#")] or lines
+    bare = QUOTED.sub("x", "".join(lines)).splitlines()
+    shares = {sep: sum(sep in line for line in bare) / max(1, len(bare)) for sep in "\t;|,"}
     best = max(shares, key=lambda sep: shares[sep] - 0.1 * (sep == ","))
     if (
         best == ","
@@ -105,72 +110,95 @@ def _separator(lines: list[str]) -> str:
     return best if shares[best] else ";"
 
 
-def _header(rows: list[list[str]], options: ReadOptions) -> tuple[list[str], int]:
+def _usual_width(rows: list[list[str]]) -> int:
+    return Counter(map(len, rows)).most_common(1)[0][0]
+
+
+def _header(rows: list[list[str]], runs: list[int], options: ReadOptions) -> tuple[list[str], int]:
     """The header's cells, if there is one, and the index of the first row of data."""
     words = missing_words(options)
 
     @cache
     def kind(cell: str) -> str:
-        return (
-            ""
-            if cell.lower() in words
-            else "number"
-            if is_number(cell)
-            else "stamp"
-            if is_stamp(cell)
-            else "text"
-        )
+        if cell.lower() in words:
+            return ""
+        return "number" if is_number(cell) else "stamp" if is_stamp(cell) else "text"
 
     uncommented = [row for row in rows if not row[0].startswith("#")]
-    body = [
-        [kind(cell) for cell in row[:JUDGED]] for row in (uncommented[len(uncommented) // 2 :] or rows)[:12]
-    ]
-    usual = [
-        Counter(row[index] for row in body if index < len(row) and row[index]).most_common(1)
-        for index in range(max(map(len, body)))
-    ]
-    typed = {index: found[0][0] for index, found in enumerate(usual) if found and found[0][0] != "text"}
+    body = [row[:JUDGED] for row in (uncommented[len(uncommented) // 2 :] or rows)[:12]]
+    typed = _typed_columns(body, kind)
 
     def is_data(row: list[str]) -> bool:
-        agrees = [
-            found == typed[index] for index in typed if index < len(row) and (found := kind(row[index]))
+        agrees = [found == typed[at] for at in typed if at < len(row) and (found := kind(row[at]))]
+        agrees += [
+            kind(cell) != "stamp" for at, cell in enumerate(row[:JUDGED]) if agrees and at not in typed
         ]
-        return bool(agrees) and all(agrees) and 2 * len(row) > Counter(map(len, body)).most_common(1)[0][0]
+        return bool(agrees) and all(agrees) and 2 * len(row) > _usual_width(body)
 
     first = next((index for index, row in enumerate(rows) if is_data(row)), 1)
     if options.header is False:
         return [], first if typed else 0
-    # Years or column numbers as names look like data, but count up by one.
-    counted = [int(cell) for cell in rows[min(first, len(rows) - 1)] if cell.isdecimal()]
-    if "stamp" not in typed.values() and len(counted) >= max(len(typed), 2 if counted[:1] == [0] else 3):
-        named = any(sum(map(bool, row)) >= len(counted) for row in rows[:first])
-        first += not named and counted == list(range(counted[0], counted[0] + len(counted)))
-    first = max(first, bool(options.header))
+    stamp = next((at for at in typed if typed[at] == "stamp"), None)
+    first = max(first + (stamp is None and _counts_columns(rows, first, len(typed))), bool(options.header))
     if first == 0:
         return [], 0
-    # Titles are narrower than the header, and comments rank after it; units below it are as wide.
-    above = [(sum(map(bool, row)), not row[0].startswith("#")) for row in rows[:first]]
-    width = Counter(map(len, rows[first:] or rows)).most_common(1)[0][0]
-    best = max(range(first), key=lambda index: (len(rows[index]) >= width, above[index][1], above[index][0]))
-    if above[best][0] <= 1 or not above[best][1]:
-        best = first - 1
+    width = _usual_width(rows[first:] or rows)
+    best = _header_row(rows[:first], runs, width, kind)
+
+    def is_note(row: list[str]) -> bool:
+        """Units, codes or totals. A row that has values is kept, and refused, if its stamp is only wrong."""
+        labelled = stamp is not None and stamp < len(row) and re.fullmatch(r"\D+", row[stamp])
+        return bool(labelled) or not {"number", "stamp"} & set(map(kind, row[:JUDGED]))
+
     # Below a header of several rows, pandas gives the index's name a row of its own.
-    index_name = (
-        best < first - 1
-        and above[first - 1][0] == 1
-        and kind(rows[first - 1][0]) == "text"
-        and len(rows[first - 1]) == width
-    )
-    below = () if index_name else range(best + 1, first)
-    after = next((i for i in below if {"number", "stamp"} & set(map(kind, rows[i][:JUDGED]))), first)
-    if len(rows[best]) == 1 and width > 2:  # a title over a table that has no header
+    last = rows[first - 1]
+    index_name = best < first - 1 and len(last) == width and kind(last[0]) == "text" and not any(last[1:])
+    after = next((at for at in range(best + 1, first) if not (index_name or is_note(rows[at]))), first)
+    if 2 * len(rows[best]) <= width > 2:  # a title over a table that has no header
         return [], after
     header = _with_levels(rows[best], [row for row in rows[max(0, best - 1) : after] if len(row) == width])
     if index_name:
-        header = [rows[first - 1][0], *header[1:]]
-    return ["", *header] if len(header) == width - 1 and _has_row_names(
-        header, rows[first:]
-    ) else header, after
+        header = [last[0], *header[1:]]
+    if len(header) == width - 1 and _has_row_names(header, rows[first:]):
+        header = ["", *header]
+    return header, after
+
+
+def _typed_columns(rows: list[list[str]], kind: Kind) -> dict[int, str]:
+    """The columns that hold mostly numbers or mostly stamps, and which."""
+    counts = [Counter(filter(None, map(kind, cells))) for cells in zip_longest(*rows, fillvalue="")]
+    usual = {at: found.most_common(1)[0][0] for at, found in enumerate(counts) if found}
+    return {at: found for at, found in usual.items() if found != "text"}
+
+
+def _counts_columns(rows: list[list[str]], first: int, typed: int) -> bool:
+    """Years or column numbers as names look like the first row of data, but count up by one."""
+    counted = [int(cell) for cell in rows[min(first, len(rows) - 1)] if cell.isdecimal()]
+    if len(counted) < max(typed, 2 if counted[:1] == [0] else 3):
+        return False
+    named = any(sum(map(bool, row)) >= len(counted) for row in rows[:first])
+    return not named and counted == list(range(counted[0], counted[0] + len(counted)))
+
+
+def _header_row(above: list[list[str]], runs: list[int], width: int, kind: Kind) -> int:
+    """Which of the rows above the data names its columns.
+
+    Titles are narrower or emptier, and comments rank after it. A table about the meter or the station ends
+    before the header's run of rows begins. Units are in that run, below the header.
+    """
+    filled = [sum(map(bool, row)) for row in above]
+
+    def rank(at: int) -> tuple[bool, bool, int, int]:
+        row = above[at]
+        names = 2 * filled[at] > width and kind(row[0]) in ("text", "")
+        return len(row) >= width, not row[0].startswith("#"), runs[at] if names else -1, filled[at]
+
+    best = max(range(len(above)), key=rank)
+    if filled[best] > 1 and not above[best][0].startswith("#"):
+        return best
+    best = len(above) - 1
+    over_units = best > 0 and runs[best - 1] == runs[best] and part_named(above[best - 1][0]) == "year"
+    return best - over_units
 
 
 def _with_levels(header: list[str], levels: list[list[str]]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import lru_cache
@@ -30,6 +31,13 @@ class Sheet(Inner):
 
     def open(self, read_ahead: bool = True) -> IO[bytes]:
         return io.BytesIO(_as_csv(self.outer)[self.path])
+
+
+def is_workbook(file: File) -> bool:
+    """Portals give text with tabs the ending .xls, so that it opens in a spreadsheet."""
+    return file.suffix in WORKBOOKS and not (
+        file.suffix == ".xls" and re.match(rb"[^\0<]+\t", file.read(0, 64))
+    )
 
 
 def sheets(file: File, notes: list[str]) -> list[File]:
@@ -61,9 +69,10 @@ def _as_csv(file: File) -> dict[str, bytes]:
             )
             cells = [[_spelled(cell) for cell in row] for row in rows]
             text = io.StringIO()
-            # A cover sheet has a number here and there; a table has them in much of its length.
-            numbered = sum(any(map(is_number, row)) for row in cells[:200])
-            if numbered >= max(2, min(200, sum(map(any, cells))) // 4):
+            # A cover sheet has a number here and there; a table has them in much of its length, or across.
+            numbers = [sum(map(is_number, row[:30])) for row in cells[:200]]
+            length = min(200, sum(map(any, cells)))
+            if sum(map(bool, numbers)) >= max(1 if max(numbers, default=0) > 8 else 2, length // 4):
                 csv.writer(text).writerows(cells)
             tables[sheet.name] = text.getvalue().encode()
     return tables

@@ -11,10 +11,21 @@ import numpy as np
 import pyarrow as pa
 
 from corpus.errors import UserError
-from corpus.readers.cells import Columns, as_text, distinct, filled, is_text, sample, spread, whole_numbers
+from corpus.readers.cells import (
+    Columns,
+    as_text,
+    blanked,
+    cast,
+    distinct,
+    filled,
+    is_text,
+    sample,
+    spread,
+    whole_numbers,
+)
 from corpus.readers.layouts.folding import folded_columns
 from corpus.readers.layouts.grouping import Grouping
-from corpus.readers.layouts.id_columns import find_ids
+from corpus.readers.layouts.id_columns import find_ids, refuse_numbered_periods
 from corpus.readers.layouts.names import (
     DATE_NAME,
     DESCRIPTION_NAME,
@@ -22,15 +33,20 @@ from corpus.readers.layouts.names import (
     IDENTIFIER_NAME,
     ROW_NUMBER_NAME,
     SERIES_ID_NAMES,
+    STATE_NAME,
     TARGET_NAMES,
+    TIME_WORD,
 )
-from corpus.readers.numbers import holds_numbers, holds_quantities, parse_numbers
+from corpus.readers.layouts.time_columns import are_dates
+from corpus.readers.numbers import holds_numbers, holds_quantities, is_number, parse_numbers
 from corpus.readers.options import ReadOptions, listed
 from corpus.readers.time.parsing import Stamps, is_clock, is_stamp
-from corpus.readers.time.parts import IN_A_YEAR, part_named
+from corpus.readers.time.parts import IN_A_YEAR, part_named, per_day
 from corpus.series import Role
 
 MOST_CATEGORIES = 100  # text with more is taken for remarks, unless it is named as a covariate
+# Leading zeros, or more digits than a reading that never moves would have, unless it is round.
+SERIAL = re.compile(r"'?(0\d+|\d{7,}(?<!000))")
 PART_LIMITS = IN_A_YEAR | {"year": 2200, "weekday": 7, "day": 31, "hour": 24, "minute": 59}
 
 
@@ -108,89 +124,102 @@ def infer_roles(
     free = {name: column for name, column in unassigned(columns, options).items() if name not in time}
     values = resolve(options.target_columns or options.value_columns, names)
     numeric = {name for name, column in free.items() if holds_numbers(column, options)}
+    numeric -= {name for name in numeric if _are_codes(name, free[name], options)}
     unused = {name: "not asked for" if name in numeric else "not numbers" for name in names}
     unused |= dict.fromkeys(resolve(options.ignore_columns, names, required=False), "ignored")
     if len(numeric) > 1 or values:
-        for name in [name for name in free if name in numeric and _numbers_rows(name, free[name], names)]:
+        for name in [name for name in numeric if _numbers_rows(name, free[name], names)]:
             unused[name] = "row numbers"
             numeric.remove(name)
             del free[name]
 
-    @cache
-    def measured() -> np.ndarray | None:
-        for name in values or (
-            name for name in free if name in numeric and not _describes(name, free[name], True)
-        ):
-            with suppress(UserError):  # reading the column will say what is wrong with it
-                return parse_numbers({name: columns[name]}, options, False, [])[name]
-        return None
-
-    whole = Grouping.of_one(len(columns[names[0]]), stamps.instants if stamps else None)
-    quantities = {
-        name
-        for name in free
-        if name not in numeric and is_text(free[name].type) and holds_quantities(free[name], options)
-    }
-    if options.id_columns is None:
-        candidates = {
-            name: column for name, column in free.items() if name not in quantities or whole.repeats
-        }
-        ids, grouping = find_ids(candidates, numeric, whole, measured, partitions, options)
-    else:
-        ids = resolve(options.id_columns, names)
-        grouping = reduce(Grouping.split, [columns[name] for name in ids], whole)
+    ids, grouping, quantities = _ids(columns, free, numeric, values, stamps, partitions, options)
+    if stamps and options.id_columns is None and not options.time_column:
+        refuse_numbered_periods(ids, columns, time, stamps)
     numeric |= quantities
     free = {name: column for name, column in free.items() if name not in ids and name not in partitions}
 
     foreseen = [name for name in resolve(options.future_columns, names, required=False) if name in free]
+    marked: dict[str, Role | None] = dict.fromkeys(resolve(options.past_columns, names), "past")
+    marked |= dict.fromkeys([*resolve(options.known_columns, names), *foreseen], "known")
     rest = [name for name in free if name in numeric and name not in foreseen]
-    reasons = {
-        name: why
-        for name in rest
-        if (why := _not_a_series(name, free[name], grouping if whole_table else None, bool(time), options))
-    }
+    judged = grouping if whole_table else None
+    reasons = {name: why for name in rest if (why := _not_a_series(name, free[name], judged, time, options))}
     if values or len(reasons) < len(rest):
         unused |= reasons
         rest = [name for name in rest if name not in reasons]
-    marked = bool(options.past_columns or options.known_columns or foreseen)
-    # Beside named targets, all else is a covariate. Beside named values, only what is marked as one.
-    others = bool(options.target_columns)
+    targets = values if options.target_columns else ()
     if not values:
-        values = _named_target(rest, ids) or (
-            _unfinished(rest, free, grouping, options) if whole_table and not marked else ()
+        targets = _named_target(rest, (*time, *ids)) or (
+            _unfinished(rest, free, judged, options) if not marked else ()
         )
-        values, others = values or tuple(rest), bool(values)
+        values = targets or tuple(rest)
+    if not values and numeric & {*marked}:
+        raise UserError(f"only covariates hold numbers ({listed([*marked])}); name the target with --target")
     if not values:
         raise UserError(
             f"no series here: no column holds numbers to read (columns: {listed(names, 8)}); "
             "if the cells were not told apart, pass --sep, and --time-column for the stamps"
         )
 
-    roles: dict[str, Role | None] = dict.fromkeys(resolve(options.past_columns, names), "past")
-    roles |= dict.fromkeys([*resolve(options.known_columns, names), *foreseen], "known")
-    if others:
-        left = {*rest} - {*values}
-        found = [
-            name
-            for name in free
-            if name in left or (name not in numeric and _is_category(free[name], grouping, options))
+    if targets:  # beside them, all else is a covariate; beside other values, only what is marked as one
+        labels = [
+            name for name in free if name not in numeric and _is_category(free[name], grouping, options)
         ]
-        for name in found:
-            roles.setdefault(name, None if options.future_columns is None else "past")
+        for name in (*rest, *labels):
+            marked.setdefault(name, None if options.future_columns is None else "past")
     covariates = tuple(
-        Covariate(
-            name,
-            roles[name],
-            is_text(columns[name].type) and name not in numeric and not holds_numbers(columns[name], options),
-        )
+        Covariate(name, marked[name], name not in numeric and _are_labels(name, columns[name], options))
         for name in names
-        if name in roles and name not in values
+        if name in marked and name not in values
     )
-    across = () if covariates or options.value_columns or not stamps else folded_columns(values, stamps)
+    across = (
+        () if covariates or options.value_columns or not stamps else folded_columns(values, columns, stamps)
+    )
     unused |= dict.fromkeys(values if across else (), "beside the months or hours")
-    used = {*time, *ids, *(across or values), *roles}
+    used = {*time, *ids, *(across or values), *marked}
     left_out = tuple(f"{name} ({why})" for name, why in unused.items() if name not in used)
     return Roles(time, ids, across or values, covariates, left_out, bool(across)), grouping
+
+
+def _ids(
+    columns: Columns,
+    free: Columns,
+    numeric: set[str],
+    values: Sequence[str],
+    stamps: Stamps | None,
+    partitions: Collection[str],
+    options: ReadOptions,
+) -> tuple[tuple[str, ...], Grouping, set[str]]:
+    """The id columns, the rows grouped by them, and the free columns that hold numbers with units."""
+
+    @cache
+    def measured() -> np.ndarray | None:
+        for name in values or (name for name in free if name in numeric and not _describes(name, free[name])):
+            with suppress(UserError):  # reading the column will say what is wrong with it
+                return parse_numbers({name: columns[name]}, options, False, [])[name]
+        return None
+
+    whole = Grouping.of_one(len(next(iter(columns.values()))), stamps.instants if stamps else None)
+    text = [name for name in free if name not in numeric and is_text(free[name].type)]
+    quantities = {name for name in text if holds_quantities(free[name], options)}
+    if options.id_columns is not None:
+        ids = resolve(options.id_columns, list(columns))
+        return ids, reduce(Grouping.split, [columns[name] for name in ids], whole), quantities
+    candidates = {name: column for name, column in free.items() if name not in quantities or whole.repeats}
+    return *find_ids(candidates, numeric, whole, measured, partitions, options), quantities
+
+
+def _are_codes(name: str, column: pa.Array, options: ReadOptions) -> bool:
+    """A state such as a holiday may be written as 0 for none, and as a letter for each kind."""
+    if not is_text(column.type) or not STATE_NAME.fullmatch(name):
+        return False
+    cells = blanked(column.unique(), options).drop_null()[:20].to_pylist()
+    return sum(map(is_number, cells)) == 1 < len(cells)
+
+
+def _are_labels(name: str, column: pa.Array, options: ReadOptions) -> bool:
+    return is_text(column.type) and (not holds_numbers(column, options) or _are_codes(name, column, options))
 
 
 def _numbers_rows(name: str, column: pa.Array, names: Sequence[str]) -> bool:
@@ -205,44 +234,46 @@ def _numbers_rows(name: str, column: pa.Array, names: Sequence[str]) -> bool:
     return bool(((steps == 1) | restarts).all() and np.mean(steps == 1) > 0.6)
 
 
-def _describes(name: str, column: pa.Array, dated: bool) -> str | None:
+def _describes(name: str, column: pa.Array, dated: bool = True) -> str | None:
     """Why the numbers of a column with this name are no measurements, whether or not they vary."""
     if IDENTIFIER_NAME.search(name):
         return "an identifier"
-    part = part_named(name)
-    if (
-        part in PART_LIMITS and len(name) > 2 and name.lower() != "min"
-    ):  # MO and MM are places and millimetres too
-        numbers = whole_numbers(spread(column, 1000))
-        if (
-            numbers is not None
-            and numbers.min() >= (1500 if part == "year" else 0)
-            and numbers.max() <= PART_LIMITS[part]
-        ):
-            return "a part of the date"
-    if dated and (part or DATE_NAME.fullmatch(name)):
-        numbers = whole_numbers(spread(column, 1000))
+    part = part_named(name) if len(name) > 2 and name.lower() != "min" else None  # MO and MM are places too
+    if not (part or TIME_WORD.search(name) or (len(name) > 2 and DATE_NAME.fullmatch(name))):
+        return None
+    cells = spread(column, 1000)
+    if (numbers := whole_numbers(cells)) is None:
+        years = cast(cells.drop_null(), pa.float64()) if dated and "date" in name.lower() else None
         return (
-            "another time column"
-            if numbers is not None and numbers.min() > 180_000 and len(name) > 2
-            else None
+            "another time column" if years and all(1500 < year < 2200 for year in years.to_pylist()) else None
         )
-    return None
+    low, high = numbers.min(), numbers.max()
+    if part in PART_LIMITS and low >= (1500 if part == "year" else 0) and high <= PART_LIMITS[part]:
+        return "a part of the date"
+    if dated and part == "period" and low in (0, 1) and per_day(high):
+        return "a part of the date"
+    stamps = low > 180_000 and (part or DATE_NAME.fullmatch(name) or are_dates(name, column, False))
+    return "another time column" if dated and stamps else None
 
 
 def _not_a_series(
-    name: str, column: pa.Array, grouping: Grouping | None, dated: bool, options: ReadOptions
+    name: str, column: pa.Array, grouping: Grouping | None, time: Sequence[str], options: ReadOptions
 ) -> str | None:
-    if why := _describes(name, column, dated):
+    """Without a grouping, the rows are only part of the table."""
+    if why := _describes(name, column, bool(time)):
         return why
     if grouping is None:
         return None
     panel = 1 < grouping.count <= len(column) // 8
     if (panel or name.startswith("#")) and not filled(column, options).any():
         return "empty"
+    headed = name.startswith("#") and not all(each.startswith("#") for each in time)
+    if headed and len(column) >= 20 and filled(column, options).sum() < 3:
+        return "a note beside the table"
     labelled: object = ID_NAME.fullmatch(name) or DESCRIPTION_NAME.fullmatch(name)
-    # Leading zeros, or more digits than a reading that never moves would have.
-    labelled = labelled or (is_text(column.type) and re.fullmatch(r"0\d+|\d{7,}", column[0].as_py() or ""))
+    labelled = labelled or (
+        not pa.types.is_floating(column.type) and SERIAL.fullmatch(str(column[0].as_py()))
+    )
     if (labelled or panel) and len(column) > 2 and _constant_for_each(column, grouping):
         return "constant for each id" if panel and distinct(column) > 1 else "constant" if labelled else None
     return None
@@ -255,25 +286,31 @@ def _constant_for_each(column: pa.Array, grouping: Grouping) -> bool:
     return distinct(grouping.codes, column) == grouping.count
 
 
-def _named_target(names: Sequence[str], ids: Sequence[str]) -> tuple[str, ...]:
+def _named_target(names: Sequence[str], keys: Sequence[str]) -> tuple[str, ...]:
     """`y` or `target`, unless it is a coordinate. Without a series id, `Y` and `Target` may be companies."""
-    conventional = {name.lower() for name in ids} & {*SERIES_ID_NAMES}
-    if {name.lower() for name in names} & ({"x"} if conventional else {"x", "z"}):
-        return ()
-    return tuple(name for name in names if (name.lower() if conventional else name) in TARGET_NAMES)[:1]
+    lowered, keys = {name.lower() for name in names}, [name.lower() for name in keys]
+    conventional = {*keys} & {*SERIES_ID_NAMES}
+    coordinates = lowered & ({"x"} if conventional else {"x", "z"}) and not {*keys} & {
+        "unique_id",
+        "item_id",
+        "ds",
+    }
+    wanted = ("target",) if coordinates else TARGET_NAMES
+    return tuple(name for name in names if (name.lower() if conventional else name) in wanted)[:1]
 
 
 def _unfinished(
-    names: Sequence[str], columns: Columns, grouping: Grouping, options: ReadOptions
+    names: Sequence[str], columns: Columns, grouping: Grouping | None, options: ReadOptions
 ) -> tuple[str, ...]:
     """The columns that stop exactly one horizon before all the others, as in a day-ahead file."""
     horizon = options.future_rows or 0
-    if horizon < 2 or len(names) < 2 or np.diff(grouping.edges).min() <= horizon:
+    if not grouping or horizon < 2 or len(names) < 2 or np.diff(grouping.edges).min() <= horizon:
         return ()
     last = grouping.rows((grouping.edges[1:, None] + np.arange(-horizon - 1, 0)).ravel())
     tails = {name: filled(columns[name].take(last), options).reshape(grouping.count, -1) for name in names}
     early = tuple(name for name, tail in tails.items() if not tail[:, 1:].any())
-    return early if len(early) < len(names) and all(tails[name][:, 0].any() for name in early) else ()
+    exact = all(tail[:, 0 if name in early else -1].any() for name, tail in tails.items())
+    return early if exact and len(early) < len(names) else ()
 
 
 def _is_category(column: pa.Array, grouping: Grouping, options: ReadOptions) -> bool:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpus.errors import UserError
-from corpus.readers.cells import Columns, as_text, is_numeric, is_text
+from corpus.readers.cells import Columns, as_text, blanked, cast, is_numeric, is_text
 from corpus.readers.layouts.column_roles import Covariate
 from corpus.readers.numbers import parse_numbers
 from corpus.readers.options import ReadOptions, listed
@@ -27,7 +27,9 @@ class CovariateValues(NamedTuple):
 def category_codes(column: pa.Array, known: Sequence[str] = ()) -> tuple[np.ndarray, tuple[str, ...]]:
     """Codes with NaN for none, and the text of each. Known categories keep their codes."""
     text = as_text(column)
-    text = pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(NO_CATEGORY)), None, text)
+    lowered = pc.ascii_lower(text)
+    text = pc.if_else(pc.is_in(lowered, pa.array(["true", "false"])), lowered, text)
+    text = pc.if_else(pc.is_in(lowered, pa.array(NO_CATEGORY)), "" if "" in known else None, text)
     encoded = pa.concat_arrays([pa.array(known, pa.string()), text]).dictionary_encode()
     codes = encoded.indices[len(known) :].cast(pa.float32()).to_numpy(zero_copy_only=False)
     return codes, tuple(encoded.dictionary.to_pylist())
@@ -38,6 +40,8 @@ def covariate_numbers(
 ) -> np.ndarray:
     if not (is_text(column.type) or is_numeric(column.type) or column.type in (pa.bool_(), pa.null())):
         raise UserError(f"column {name!r} holds {column.type}, but a covariate holds numbers or categories")
+    if is_text(column.type) and as_text(column[:1])[0].as_py().lower() in ("true", "false"):
+        column = cast(blanked(column, options), pa.bool_()) or column
     return parse_numbers({name: column}, options, semicolons, notes)[name]
 
 
@@ -65,6 +69,14 @@ def parse_covariates(
                 raise
             notes.append(f"a covariate was left out: {error}")
     return members
+
+
+def with_ordinary_days(member: CovariateValues) -> CovariateValues:
+    """A text column that is mostly empty names events, so an empty cell is a category: no event."""
+    if not member.categories or np.mean(empty := np.isnan(member.values)) <= 0.5:
+        return member
+    values = np.where(empty, np.float32(len(member.categories)), member.values)
+    return member._replace(values=values, categories=(*member.categories, ""))
 
 
 def future_rows(

@@ -1,59 +1,106 @@
-"""Tables with a row per year and a column per month, or a row per day and a column per hour."""
+"""One series folded into a grid: a row per year and a column per month, a row per day and so on."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 
 import numpy as np
 
+from corpus.errors import UserError
+from corpus.readers.cells import Columns
 from corpus.readers.time.calendars import DAY, SECOND
 from corpus.readers.time.dates import MONTH_NUMBERS
 from corpus.readers.time.parsing import Stamps, is_clock
 from corpus.readers.time.parts import IN_A_DAY
+from corpus.readers.time.steps import WEEKDAYS
 
 
-def folded_columns(names: Sequence[str], stamps: Stamps) -> tuple[str, ...]:
-    """The columns that are the successive parts of each row's year or day; none for any other table."""
+def folded_columns(names: Sequence[str], columns: Columns, stamps: Stamps) -> tuple[str, ...]:
+    """The columns that are the successive parts of each row's year, month, week or day; else none."""
     if stamps.counted or not 4 <= len(names) <= 1500 or (stamps.wall % DAY).any():
         return ()
-    if _yearly(stamps):
-        months = {name: _month(name) for name in names}
-        found = tuple(name for name, month in months.items() if month is not None)
-        numbered = [months[name] for name in found]
-        whole = numbered in (list(range(12)), [0, 3, 6, 9]) or (
-            len(found) > 12 and numbered[:12] == list(range(12))
-        )
-        return found[:12] if whole and "13" not in names else ()
-    clocks = tuple(name for name in names if is_clock(name))
-    numbered_names = tuple(name for name in names if _period(name) is not None)
-    numbers = [_period(name) for name in numbered_names]
-    first = (
-        0 if numbers[:1] == [0] and not numbered_names[0].isdecimal() else 1
-    )  # pandas counts columns from 0
-    if len(numbers) in IN_A_DAY and numbers == list(range(first, first + len(numbers))):
-        return numbered_names
+    if _all_begin(stamps, "Y"):
+        found = tuple(name for name in names if _month(name) is not None)
+        months = [_month(name) for name in found[:12]]
+        if len(set(months)) == 12 and months[0] and months[-1] == months[0] - 1:
+            raise UserError(
+                f"the months across begin with {found[0]!r}, as in a fiscal year: begin each row with "
+                "January, or read each month as a series with --value-column"
+            )
+        return found[:12] if months in (list(range(12)), [0, 3, 6, 9]) and "13" not in names else ()
+    week = tuple(name for name in names if _weekday(name) is not None)
+    if len(week) >= 5 and len(set(stamps.wall // DAY % 7)) == 1 and _days_into_week(week, stamps) is not None:
+        return week
+    numbered = tuple(name for name in names if _period(name) is not None)
+    numbers = [_period(name) for name in numbered]
+    first = 0 if numbers[:1] == [0] and not numbered[0].isdecimal() else 1  # pandas counts columns from 0
+    if numbers == list(range(first, first + len(numbers))):
+        if len(numbers) in IN_A_DAY and numbered[0][0] not in "Dd":
+            return numbered
+        if len(numbers) == 31 and _all_begin(stamps, "M"):
+            short = (stamps.wall + 30 * DAY).astype("M8[us]").astype("M8[M]") != stamps.wall.astype("M8[us]")
+            return (
+                numbered if len(columns[numbered[-1]].filter(short).unique()) == 1 else ()
+            )  # it has no 31st
+    clocks = tuple(name for name in names if _clock(name) is not None)
     return clocks if len(clocks) >= 4 else ()
 
 
-def unfolded_stamps(names: Sequence[str], stamps: Stamps) -> Stamps:
-    """A stamp for each cell of those columns, row by row."""
+def unfolded_stamps(names: Sequence[str], stamps: Stamps) -> tuple[Stamps, np.ndarray]:
+    """A stamp for each cell of those columns, row by row, and whether it exists: February has no 30th."""
     each = stamps[np.repeat(np.arange(len(stamps)), len(names))]
-    if _yearly(stamps):
-        months = each.wall.astype("M8[us]").astype("M8[M]") + np.tile(
-            [_month(name) or 0 for name in names], len(stamps)
-        )
-        return replace(each, wall=months.astype("M8[us]").astype(np.int64))
-    if is_clock(names[0]):
+    months, exists = each.wall.astype("M8[us]").astype("M8[M]"), np.ones(len(each), bool)
+    if _all_begin(stamps, "Y"):
+        months += np.tile([_month(name) or 0 for name in names], len(stamps))
+        return replace(each, wall=months.astype("M8[us]").astype(np.int64)), exists
+    days = _period(names[0]) is not None and len(names) == 31
+    if _weekday(names[0]) is not None:
+        times = (_days_into_week(names, stamps) or 0) * DAY + np.arange(len(names)) * DAY
+    elif _clock(names[0]) is not None:
         times = np.array([_clock(name) for name in names])
         times[1:][times[1:] == 0] = DAY  # a closing 00:00
     else:
-        times = np.arange(len(names)) * (DAY // len(names))
-    return replace(each, wall=each.wall + np.tile(times, len(stamps)))
+        times = np.arange(len(names)) * (DAY if days else DAY // len(names))
+    wall = each.wall + np.tile(times, len(stamps))
+    return replace(each, wall=wall), wall.astype("M8[us]").astype("M8[M]") == months if days else exists
 
 
-def _yearly(stamps: Stamps) -> bool:
+def months_down(
+    labels: Sequence[str], years: Stamps, cells: np.ndarray
+) -> tuple[datetime, str, np.ndarray] | None:
+    """The start, frequency and values of a table with a row per month or quarter and a column per year."""
+    months = [None if label[-1:].isdecimal() and label[0] not in "Qq" else _month(label) for label in labels]
+    rows = [row for row, month in enumerate(months) if month is not None]
+    freq = {tuple(range(12)): "MS", (0, 3, 6, 9): "QS-JAN"}.get(tuple(months[row] or 0 for row in rows))
+    if (
+        not freq
+        or len(labels) > len(rows) + 3
+        or not _all_begin(years, "Y")
+        or np.diff(years.wall).max() > 366 * DAY
+    ):
+        return None  # a few more rows may be totals
+    values = cells[rows].T.ravel()
+    return years.moment(0), freq, values[: np.flatnonzero(~np.isnan(values)).max(initial=0) + 1]
+
+
+def _all_begin(stamps: Stamps, unit: str) -> bool:
+    """Whether each stamp is the first day of a year (Y) or of a month (M)."""
     days = stamps.wall.astype("M8[us]")
-    return bool((days.astype("M8[Y]") == days).all())
+    return bool((days.astype(f"M8[{unit}]") == days).all())
+
+
+def _weekday(name: str) -> int | None:
+    match = re.fullmatch(r"(mon|tue|wed|thu|fri|sat|sun)(s|nes|rs?|ur)?(day)?", name.lower())
+    return WEEKDAYS.index(match[1].upper()) if match else None
+
+
+def _days_into_week(names: Sequence[str], stamps: Stamps) -> int | None:
+    """From a row's date to its first column, if that date is the week's first day or its last."""
+    days = (np.array([_weekday(name) for name in names]) - stamps.wall[0] // DAY) % 7
+    if (np.diff(days) % 7 != 1).any():
+        return None
+    return 0 if days[0] == 0 else 1 - len(names) if days[-1] == 0 else None
 
 
 def _month(name: str) -> int | None:
@@ -65,12 +112,13 @@ def _month(name: str) -> int | None:
 
 
 def _period(name: str) -> int | None:
-    match = re.fullmatch(r"(?i)(?:(?:h|he|hh|hr|hour|period)[ _]?)?(\d{1,3})", name)
+    match = re.fullmatch(r"(?i)(?:(?:h|he|hh|hr|hour|period|d|day)[ _]?)?(\d{1,3})", name)
     return int(match[1]) if match else None
 
 
-def _clock(name: str) -> int:
-    hour, minute = map(int, re.findall(r"\d+", name)[:2])
-    if half := re.match(r"(?i)[\d:]+ ?([ap])\.?m", name):
-        hour = hour % 12 + 12 * (half[1].lower() == "p")
-    return (hour * 60 + minute) * 60 * SECOND
+def _clock(name: str) -> int | None:
+    match = re.match(r"(?i)(\d\d?)(?::(\d\d)(?::\d\d)?)? ?(?:([ap])\.?m)?", name)
+    if not match or not (is_clock(name) or (match[3] and match.end() == len(name))):
+        return None
+    hour = int(match[1]) % 12 + 12 * (match[3].lower() == "p") if match[3] else int(match[1])
+    return (hour * 60 + int(match[2] or 0)) * 60 * SECOND

@@ -1,7 +1,7 @@
 """Which columns tell a long table's series apart."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import reduce
 
 import numpy as np
@@ -9,7 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpus.readers.cells import Columns, as_text, filled, is_text, spread
+from corpus.errors import UserError
+from corpus.readers.cells import Columns, as_text, filled, is_text, spread, whole_numbers
 from corpus.readers.layouts.grouping import Grouping
 from corpus.readers.layouts.names import (
     COUNT_NAME,
@@ -23,7 +24,7 @@ from corpus.readers.layouts.names import (
 )
 from corpus.readers.options import ReadOptions
 from corpus.readers.time.calendars import DAY
-from corpus.readers.time.parsing import is_clock, is_stamp
+from corpus.readers.time.parsing import Stamps, is_clock, is_stamp
 from corpus.readers.time.parts import part_named, part_spelled
 
 SHARD_NAME = re.compile("(?i)(part|batch|bucket).*")
@@ -34,15 +35,18 @@ YES_OR_NO = {"", "true", "false", "yes", "no", "y", "n", "on", "off", "0", "1"}
 
 def find_ids(
     columns: Columns,
-    numeric: Collection[str],
+    numeric: set[str],
     whole: Grouping,
     measured: Callable[[], np.ndarray | None],
     partitions: Collection[str],
     options: ReadOptions,
+    doubted: tuple[str, ...] = (),
 ) -> tuple[tuple[str, ...], Grouping]:
     """The id columns, and the rows grouped by them. `measured` gives the table's first column of values.
 
     Candidates are tried from the likeliest on. Each must split the series that the earlier ones left.
+    Text comes before numbers, but the weather must not hide a branch number: so if stamps still repeat, or
+    numbers were needed too, the text is `doubted` and tried last, and the simpler grouping wins.
     """
     rows, has_values = len(whole.codes), bool(options.value_columns or options.target_columns)
     has_target = bool(options.target_columns or {*TARGET_NAMES} & {*numeric})
@@ -55,13 +59,15 @@ def find_ids(
 
     ids: list[str] = []
     grouping = whole
-    for name in sorted(columns, key=rank):
+    for name in sorted(columns, key=lambda name: (name in doubted, rank(name))):
         column, is_number = columns[name], name in numeric
         if name in partitions:
             if not any(pattern.fullmatch(name) for pattern in (DATE_NAME, COUNT_NAME, SHARD_NAME)):
                 ids, grouping = [*ids, name], grouping.split(column)
             continue
         if not _could_be_id(name, column, is_number, bool(grouping.repeats), options):
+            continue
+        if not grouping.repeats and any(_is_name_of(name, each) for each in ids):
             continue
         if is_number and not has_values and len(numeric) <= 1 + sum(each in numeric for each in ids):
             continue  # the last column of numbers is the values
@@ -83,7 +89,41 @@ def find_ids(
         rest = [columns[other] for other in ids if other != name]
         if rest and reduce(Grouping.split, rest, whole).count == grouping.count:
             ids.remove(name)
+    labels = [name for name in ids if not is_named(name) and name not in numeric]
+    if labels and not doubted and (grouping.repeats or numeric & {*ids}):
+        other = find_ids(columns, numeric, whole, measured, partitions, options, tuple(labels))
+        if (other[1].repeats, other[1].count) < (grouping.repeats, grouping.count):
+            return other
     return tuple(name for name in columns if name in ids), grouping
+
+
+def _is_name_of(name: str, id_column: str) -> bool:
+    """As store_name is of store_id. A store that is renamed stays one series."""
+    stem = re.fullmatch(r"(?i)(.+?)[ _.-]?name", name)
+    return bool(stem and re.fullmatch(f"(?i){re.escape(stem[1])}[ _.-]?(id|code|nbr|key)?", id_column))
+
+
+def refuse_numbered_periods(
+    ids: Collection[str], columns: Columns, time: Sequence[str], stamps: Stamps
+) -> None:
+    """Numbers that count to 24, 48 or 96 within each date are more often its periods than ids."""
+    for name in ids:
+        if any(pattern.search(name) for pattern in (IDENTIFIER_NAME, DESCRIPTION_NAME)) or ID_NAME.fullmatch(
+            name
+        ):
+            continue
+        numbers = whole_numbers(columns[name][:200])
+        if (
+            numbers is None
+            or numbers[0] > 1
+            or (count := int(numbers.max() - numbers[0]) + 1) not in (24, 48, 96)
+        ):
+            continue
+        if np.array_equal(numbers[:count], np.arange(count) + numbers[0]) and not (stamps.wall % DAY).any():
+            raise UserError(
+                f"{name!r} counts to {numbers.max()} within each date: if it is the time of day, pass "
+                f"--time-column '{'+'.join([*time, name])}'; if it tells series apart, pass it to --id-column"
+            )
 
 
 def _could_be_id(name: str, column: pa.Array, is_number: bool, repeats: bool, options: ReadOptions) -> bool:

@@ -15,12 +15,15 @@ from corpus.readers.layouts.column_roles import Roles
 from corpus.readers.layouts.row_per_stamp import FileBlocks, TableJob
 from corpus.readers.layouts.tables import as_columns, data_rows, ids_of, partitions, read_blocks
 from corpus.readers.options import ReadOptions
-from corpus.readers.time.dates import AmbiguousDates
+from corpus.readers.time.dates import MONTH_NAMES, AmbiguousDates
 
 SHARD_FILE = re.compile(
     r"^(part|chunk|shard)[-_.]?\d+.*|[-_]\d+-of-\d+.*|^[0-9a-f]{32}-\d+.*|^data_\d+(?=\.parquet)|^\d+_\d{6}_\d{6}.*"
 )
-PERIOD = re.compile(r"(?<![0-9a-z])(19|20)\d\d([-_]?(\d\d|[Qq]\d)){0,3}(?![0-9a-z])")
+MONTH = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in (names.split()[0] for names in MONTH_NAMES))
+PERIOD = re.compile(
+    rf"(?<![0-9a-z])((19|20)\d\d([-_]?(\d\d|[Qq]\d)){{0,3}}|(?<![A-Z])(?i:{MONTH}))(?![0-9a-z])"
+)
 SAMPLE_ROWS, SAMPLE_CELLS, SAMPLE_BLOCKS = 200_000, 2_000_000, 8
 # Where every block holds every id, each job decodes the whole table, so jobs are fewer and larger.
 SCATTERED = 4

@@ -4,15 +4,19 @@ import re
 
 DATE_NAME = re.compile(
     r"(?i)ds|dt|ts|date.?time|time.?stamp.*|date|time|datum|fecha|zeit|zeitstempel|.*[ _](date|ts)"
-    r"|year.?(week|month)"
+    r"|year.?(week|month)|yyyy.?mm(.?dd)?"
 )
 COUNT_NAME = re.compile(
     r"(?i)t|year|jahr|año|année|month|quarter|week|day|hour|period|step|time.?(step|idx|index)|unix.*"
-    r"|time ?[(\[_]m?s.?"
+    r"|time.period|nth (hour|day|week|month)|time ?[(\[_]m?s.?"
 )
 END_NAME = re.compile(
     r"(?i)(^|[\W_]|date|time|period|interval)(end|until|to|stop|bis|ende|fin|hasta)($|[\W_]|date|time)"
 )
+TIME_WORD = re.compile(r"(?i)date|datum|fecha|time|zeit|hour|heure|hora")
+# The time that a row is about, and when it was written or acted on.
+SUBJECT_NAME = re.compile(r"(?i)(target|valid|delivery)?[ _]?(date|date.?time)|(target|valid)[ _]?time")
+BOOKKEEPING_NAME = re.compile(r"(?i)publish|update|modif|revis|changed|insert|ingest|export|ship|due")
 SERIES_ID_NAMES = ("unique_id", "item_id", "id")  # as Nixtla, GluonTS and Chronos write them
 TARGET_NAMES = ("y", "target")
 ID_NAME = re.compile(
@@ -23,13 +27,16 @@ ID_NAME = re.compile(
 IDENTIFIER_NAME = re.compile(r"(?i:(^|[ _.-])id)$|[a-z]I[Dd]$")
 # These are measurements if they vary (a sunspot number), and describe the series if they do not.
 DESCRIPTION_NAME = re.compile(
-    r"(?i).*(name|code|number|nummer|serial|[ _.-](no|nr|num|key)\.?)|zip|lat(itude)?|lon(gitude)?|lng"
-    r"|elev(ation)?|alt(itude)?|account|duration"
+    r"(?i).*(name|code|number|nummer|serial|[ _.-](no|nr|num|key)\.?)( \(.*\))?"
+    r"|zip|lat(itude)?|lon(gitude)?|lng|elev(ation)?|alt(itude)?|account|duration"
 )
 # These say what state a thing is in, not which thing it is.
 STATE_NAME = re.compile(
     r"(?i).*(status|flag|quality|weather|condition|season|holiday|promo|event|phase|regime|mode|shift|tariff"
     r"|version|firmware|comment|remark|note|split|day|month).*"
 )
-ROW_NUMBER_NAME = re.compile(r"(?i)#0|unnamed: 0|index|__index_level_0__|id|row|rownames|no\.?|nr\.?|#")
+ROW_NUMBER_NAME = re.compile(
+    r"(?i)#0|unnamed: 0|index|__index_level_0__|id|row|rownames|record|instant|obs"
+    r"|(s[lr]?\.? ?)?no\.?|nr\.?|#"
+)
 TOTAL = re.compile(r"(?i)\W*(grand |sub)?(totals?|sum|summe|gesamt|average|mean|source|notes?)\b.*")

@@ -16,6 +16,7 @@ from corpus.readers.cells import Columns, as_text, is_text, plain
 from corpus.readers.formats.blocks import Block, Container
 from corpus.readers.layouts.column_roles import Covariate
 from corpus.readers.layouts.covariates import category_codes
+from corpus.readers.layouts.folding import months_down
 from corpus.readers.layouts.grouping import Grouping, id_text
 from corpus.readers.layouts.series_columns import SeriesColumns, nesting
 from corpus.readers.layouts.tables import as_columns, read_blocks
@@ -44,6 +45,8 @@ def repeated_ids(files: Sequence[SeriesFile]) -> tuple[list[bool], bool]:
 
     def repeats(chunks: list[pa.Array]) -> bool:
         ids = pa.chunked_array(chunks, pa.string())
+        if files[0][2].across:  # its empty rows are passed over
+            ids = ids.filter(pc.match_substring_regex(ids, "[^/]"))
         return pc.count_distinct(ids).as_py() < len(ids)
 
     return list(map(repeats, columns)), not all(columns) or repeats(
@@ -195,6 +198,11 @@ class RowsJob:
         if stamps:
             order = np.argsort(stamps.instants, kind="stable")
             stamps, matrix = stamps[order], matrix[:, order]
+        if stamps and (folded := months_down([key for _, key, _ in items], stamps, matrix)):
+            notes.append("the months down and the years across were read as one series")
+            origin = Origin((), (), "", 0, "value")
+            yield Series(self.prefix + "value", *folded, origin=origin)
+            return
         [timelines] = fit_timelines(
             stamps, np.array([0, len(headers)]), lambda _: "the header", options, notes
         )

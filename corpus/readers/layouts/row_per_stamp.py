@@ -28,10 +28,11 @@ from corpus.readers.layouts.tables import (
     partitions,
     read_blocks,
 )
-from corpus.readers.numbers import parse_numbers
+from corpus.readers.numbers import AmbiguousNumbers, parse_numbers
 from corpus.readers.options import ReadOptions
 from corpus.readers.source_file import File
 from corpus.readers.time.grid import Gapped
+from corpus.readers.time.parsing import is_american
 from corpus.series import Series
 
 FileBlocks = tuple[Container, Sequence[Block]]
@@ -95,8 +96,15 @@ class TableJob:
     ) -> list[Series | Gapped]:
         roles, semicolons = rows.roles, getattr(self.parts[0][0], "semicolons", False)
         columns = {name: rows.columns[name] for name in self.values or roles.values}
+        try:
+            targets = parse_numbers(columns, options, semicolons, notes)
+        except AmbiguousNumbers:
+            if semicolons or not any(is_american(rows.columns[name]) for name in roles.time):
+                raise
+            options = options.model_copy(update={"decimal": "."})
+            targets = parse_numbers(columns, options, semicolons, notes)
         panel = Panel(
-            parse_numbers(columns, options, semicolons, notes),
+            targets,
             parse_covariates(roles.covariates, rows.columns, options, semicolons, notes),
             rows.stamps,
             rows.grouping,

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from corpus.errors import UserError
-from corpus.readers.cells import is_numeric, is_text, plain
+from corpus.readers.cells import filled, is_numeric, is_text
 from corpus.readers.formats.blocks import Block, Container
 from corpus.readers.layouts.column_roles import Covariate, resolve
 from corpus.readers.layouts.names import DATE_NAME, ID_NAME, TARGET_NAMES
@@ -71,43 +72,30 @@ def series_columns(
         for name, (depth, kind) in kinds.items()
         if depth and (pa.types.is_temporal(kind) or DATE_NAME.fullmatch(name))
     ]
-    time = next(
-        iter(
-            resolve([options.time_column], names)
-            if options.time_column
-            else [*({"start"} & {*kinds}), *dated]
-        ),
-        None,
-    )
-    time = time or next((name for name in scalars if pa.types.is_temporal(kinds[name][1])), None)
-    marked: dict[str, Role] = {name: role for name, role in GLUONTS_FEATURES.items() if name in kinds}
-    marked |= dict.fromkeys(resolve(options.past_columns, names), "past")
-    marked |= dict.fromkeys(resolve(options.known_columns, names), "known")
-    foreseen = resolve(options.future_columns, names, required=False)
-    marked |= {
-        name: "known"
-        for name in foreseen
-        if name != time and name not in scalars and name not in TARGET_NAMES
-    }
-    others = bool(options.target_columns) or (not values and "target" in lists)
-    values = values or (
-        ("target",) if others else tuple(name for name in lists if name != time and name not in marked)
-    )
+    starts = [name for name in scalars if pa.types.is_temporal(kinds[name][1])]
+    times = resolve([options.time_column], names) if options.time_column else [*{"start"} & {*kinds}, *dated]
+    time = next(iter([*times, *starts]), None)
     sequences = [
-        name for name, (depth, kind) in kinds.items() if depth == 1 and (name in lists or is_text(kind))
+        name for name, (depth, kind) in kinds.items() if name in lists or (depth == 1 and is_text(kind))
     ]
-    for name in sequences:
-        if others and name != time and "static" not in name:
-            marked.setdefault(name, "past")
-    covariates = tuple(
-        Covariate(name, role, name.endswith("dynamic_cat") or is_text(kinds[name][1]))
-        for name, role in marked.items()
-        if name not in values and name not in scalars and (name in lists or name in sequences)
-    )
+    marked = _marked(names, [name for name in sequences if name != time], options)
+    if options.target_columns or (
+        not values and "target" in lists
+    ):  # then the other sequences are covariates
+        values = values or ("target",)
+        for name in sequences:
+            if name != time and kinds[name][0] == 1 and "static" not in name:
+                marked.setdefault(name, "past")
+    values = values or tuple(name for name in lists if name != time and name not in marked)
     if not values:
         raise UserError(f"no series here: there are only covariates ({listed(lists)})")
     if wrong := [name for name in values if name not in lists]:
         raise UserError(f"column {wrong[0]!r} does not hold lists of numbers, as {listed(lists)} do")
+    covariates = tuple(
+        Covariate(name, role, name.endswith("dynamic_cat") or is_text(kinds[name][1]))
+        for name, role in marked.items()
+        if name not in values
+    )
     if options.id_columns is None:
         named = [name for name in scalars if ID_NAME.fullmatch(name)]
         ids = tuple(
@@ -123,6 +111,15 @@ def series_columns(
         shapes=tuple(f"{name}._np_shape" for name in (*values, *marked) if f"{name}._np_shape" in names),
         covariates=covariates,
     )
+
+
+def _marked(names: list[str], sequences: list[str], options: ReadOptions) -> dict[str, Role]:
+    """The sequences that their names or the options make covariates."""
+    foreseen = [name for name in resolve(options.future_columns, names, False) if name not in TARGET_NAMES]
+    marked = dict(GLUONTS_FEATURES)
+    marked |= dict.fromkeys(resolve(options.past_columns, names), "past")
+    marked |= dict.fromkeys([*resolve(options.known_columns, names), *foreseen], "known")
+    return {name: role for name, role in marked.items() if name in sequences}
 
 
 def _across(
@@ -141,11 +138,12 @@ def _across(
         or any(map(DATE_NAME.fullmatch, names))
     ):
         return None
-    if not any(STEP_NAME.fullmatch(name) or is_stamp(name) for name in names[:: len(names) // 20 + 1]):
+    if not any(STEP_NAME.fullmatch(name) or is_stamp(name) for name in names[:: len(names) // 20 | 1]):
         return None  # quickly, for a wide table
     dated = [name for name in names if (name.isdecimal() and STEP_NAME.fullmatch(name)) or is_stamp(name)]
     counted = [name for name in names if STEP_NAME.fullmatch(name) and not name.isdecimal()]
-    if 2 * len(dated) < len(names) and (2 * len(counted) < len(names) or len(counted) < 12):
+    spelled = sum(not name.isdecimal() for name in dated)  # bare years could number the columns instead
+    if spelled < 8 and 2 * len(dated) < len(names) and (2 * len(counted) < len(names) or len(counted) < 12):
         return None
     head = as_columns([next(read_blocks(container, blocks[:1], names[:30]))[1].slice(0, 1000)])
     text = [name for name in head if is_text(head[name].type) and not holds_numbers(head[name], options)]
@@ -156,7 +154,10 @@ def _across(
     )
     if options.id_columns is None:
         labels = [name for name in head if name not in values and (name in text or ID_NAME.fullmatch(name))]
-        alone = [name for name in labels if len(plain(head[name]).unique()) == len(head[name])]
+        data = np.logical_or.reduce(
+            [filled(head[name], options) for name in [*head][len(labels) :] or labels]
+        )
+        alone = [name for name in labels if len(head[name].filter(data).unique()) == data.sum()]
         if len(dated) < len(counted) and not alone:
             return None
         ids = tuple(alone[:1] or labels)

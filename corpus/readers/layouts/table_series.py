@@ -8,7 +8,7 @@ import numpy as np
 
 from corpus.errors import UserError
 from corpus.readers.cells import BadCell, encode
-from corpus.readers.layouts.covariates import CovariateValues, future_rows
+from corpus.readers.layouts.covariates import CovariateValues, future_rows, with_ordinary_days
 from corpus.readers.layouts.folding import unfolded_stamps
 from corpus.readers.layouts.grouping import Grouping, id_text
 from corpus.readers.layouts.tables import Rows
@@ -37,11 +37,9 @@ def unfolded(panel: Panel) -> Panel:
     """The months or hours across each row as one series. Empty cells become gaps, or end it."""
     assert panel.stamps
     cells = np.stack(list(panel.targets.values()), 1).ravel()
-    present = np.flatnonzero(~np.isnan(cells) | np.isnan(cells).all())
-    stamps, sources = (
-        unfolded_stamps(list(panel.targets), panel.stamps)[present],
-        present // len(panel.targets),
-    )
+    stamps, exists = unfolded_stamps(list(panel.targets), panel.stamps)
+    present = np.flatnonzero(exists & (~np.isnan(cells) | np.isnan(cells).all()))
+    stamps, sources = stamps[present], present // len(panel.targets)
     grouping = Grouping(*encode(panel.grouping.codes[sources]), stamps.instants)
     return Panel({"value": cells[present]}, [], stamps, grouping, panel.prefixes[: grouping.count], sources)
 
@@ -71,7 +69,9 @@ def refuse_snapshot(panel: Panel, rows: Rows) -> None:
     if panel.stamps and panel.grouping.count + panel.grouping.repeats == len(panel.stamps):
         gluonts = rows.roles.time == ("start",) and "target" in rows.roles.values
         problem = "every series has only one stamp" + " (`target` is not a list)" * gluonts
-        raise UserError(f"{problem}; give rows for more stamps, or pass --freq")
+        raise UserError(
+            f"{problem}; give rows for more stamps, pass --freq, or name the time with --time-column"
+        )
 
 
 def id_keys(panel: Panel, rows: Rows) -> list[str]:
@@ -94,6 +94,14 @@ def table_series(
     targets = {name: values[order] for name, values in panel.targets.items()}
     members = [member._replace(values=member.values[order]) for member in panel.covariates]
     stops, members = future_rows(targets, members, edges, notes)
+    members = list(map(with_ordinary_days, members))
+    if options.future_rows and not members:
+        early = [name for name, values in targets.items() if np.isnan(values[-1])]
+        if 0 < len(early) < len(targets):
+            advice = (
+                "to forecast from its last value, with the other columns as covariates, name it with --target"
+            )
+            notes.append(f"the last row has no {listed(early)}: {advice}")
     several = len(roles.values) > 1 and not roles.folded
     related = bool(members) or (several and bool(roles.ids))
     some_targets = several and len(targets) < len(roles.values)  # the others are in other pieces

@@ -2,21 +2,24 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from corpus.readers.cells import BadCell, Columns, as_text, filled, is_text
+from corpus.errors import UserError
+from corpus.readers.cells import BadCell, Columns, as_text, distinct, filled, is_text, spread
 from corpus.readers.formats.blocks import Block, Container
 from corpus.readers.layouts.column_roles import Roles, infer_roles, resolve, unassigned
 from corpus.readers.layouts.grouping import Grouping, id_text
 from corpus.readers.layouts.names import TOTAL
 from corpus.readers.layouts.time_columns import find_time
-from corpus.readers.numbers import is_number
-from corpus.readers.options import ReadOptions
+from corpus.readers.numbers import is_number, parse_numbers
+from corpus.readers.options import ReadOptions, listed
 from corpus.readers.source_file import File
 from corpus.readers.time.parsing import Stamps, is_clock, is_stamp
 from corpus.readers.time.parts import join_stamps
@@ -152,28 +155,89 @@ def data_rows(
     if not len(next(iter(columns.values()))):
         return None
     time = roles.time if roles else time_columns(columns, options)
+    if len(time) > 1 and not roles:  # a piece of a table may lack the row above
+        columns = columns | {time[0]: _filled_down(columns[time[0]], options)}
     keep, stampless = stamped_rows(columns, time, options, notes)
+    if not keep.any():
+        return None
+    keep, stamps = _stamps({name: columns[name] for name in time}, keep, options, notes)
     numbers = None if keep.all() else np.flatnonzero(keep)
     if numbers is not None:
-        if not len(numbers):
-            return None
         columns = {name: column.take(numbers) for name, column in columns.items()}
-    try:
-        stamps = join_stamps({name: columns[name] for name in time}, options, notes) if time else None
-    except BadCell as error:
-        raise BadCell(str(error), error.row if numbers is None else numbers[error.row]) from None
     if roles:
         whole = Grouping.of_one(int(keep.sum()), stamps.instants if stamps else None)
         grouping = reduce(Grouping.split, [columns[name] for name in roles.ids], whole)
     else:
         roles, grouping = infer_roles(columns, time, stamps, options, folder_columns, whole_table)
     values = [name for name in roles.values if name in table] if len(stampless) else []
+    for row in stampless[(stampless == 0) | (stampless == len(keep) - 1)]:
+        if _is_total({name: table[name] for name in values}, keep, row, options):
+            notes.append("a row of totals without a stamp was left out")
+            stampless = stampless[stampless != row]
     for name in values:
         for row in stampless[filled(table[name].take(stampless), options)][:1]:
             shown = ", ".join(str(table[each][row].as_py()) for each in [*roles.ids, name][:3])
             empty = next(each for each in time if not filled(table[each][row : row + 1], options)[0])
             raise BadCell(f"the row with {shown} has nothing in {empty!r}; fill in or remove it", row)
     return Rows(columns, numbers, stamps, roles, grouping)
+
+
+def _filled_down(column: pa.Array, options: ReadOptions) -> pa.Array:
+    """A year or a date may be written only where it changes."""
+    if not is_text(column.type) and not column.null_count:
+        return column
+    present = filled(spread(column, 1000), options)
+    if not present[0] or present.mean() > 0.5:
+        return column
+    return column.take(np.maximum.accumulate(np.where(filled(column, options), np.arange(len(column)), 0)))
+
+
+def _stamps(
+    time: Columns, keep: np.ndarray, options: ReadOptions, notes: list[str]
+) -> tuple[np.ndarray, Stamps | None]:
+    """The rows that are left without those that sum up others, and their stamps."""
+    if not time:
+        return keep, None
+    kept = time if keep.all() else {name: column.filter(keep) for name, column in time.items()}
+    try:
+        return keep, join_stamps(kept, options, notes)
+    except BadCell as error:
+        rows = np.flatnonzero(keep)
+        for name, column in kept.items():
+            sums = _sums_up(name, cells := as_text(column), alone=len(time) == 1)
+            if sums.any() and np.count_nonzero(~sums) > min(12, sums.sum()):
+                examples = listed(cells.filter(sums).unique().to_pylist())
+                notes.append(f"rows that describe or sum up others were left out: {examples}")
+                return _stamps(time, np.isin(np.arange(len(keep)), rows[~sums]), options, notes)
+        raise BadCell(str(error), rows[error.row]) from None
+
+
+def _sums_up(name: str, cells: pa.Array, alone: bool) -> np.ndarray:
+    """Subtotals, the thirteenth month that US offices give the year, and years and quarters above months."""
+
+    def matches(pattern: str) -> np.ndarray:
+        return pc.match_substring_regex(cells, pattern, ignore_case=True).to_numpy(zero_copy_only=False)
+
+    sums = matches(r"\b((sub)?total|summe|gesamt|annual|average)\b|^M13$")
+    sums |= matches(r"^\d{4}13$") & bool(re.search("(?i)month|mm", name))
+    years, quarters = matches(r"^\d{4}$"), matches(r"^\d{4}.?Q\d$")
+    if alone:  # a frame keeps the rows of units and codes that stood under its file's header
+        sums |= np.logical_and.accumulate(~matches(r"\d"))
+    if years[0] and distinct(cells) == len(cells):  # else they could be the stamps of another id
+        sums |= years if (years | quarters).all() else years | quarters
+    return sums
+
+
+def _is_total(values: Columns, keep: np.ndarray, row: int, options: ReadOptions) -> bool:
+    """Whether a row has most of the values, and one of them is over twice any that was kept."""
+    columns = {name: column.take(np.r_[row, np.flatnonzero(keep)]) for name, column in values.items()}
+    for decimal in (options.decimal, "."):
+        with suppress(UserError):  # reading the columns will say what is wrong with them
+            parsed = parse_numbers(columns, options.model_copy(update={"decimal": decimal}), False, [])
+            given = [each for each in parsed.values() if not np.isnan(each[0])]
+            large = any(each[0] > 2 * np.fmax.reduce(each[1:]) > 0 for each in given)
+            return large and 2 * len(given) >= len(parsed)
+    return False
 
 
 def stamped_rows(

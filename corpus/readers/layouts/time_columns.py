@@ -6,21 +6,32 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from corpus.errors import UserError
 from corpus.readers.cells import Columns, as_text, cast, distinct, is_text, sample, spread, whole_numbers
-from corpus.readers.layouts.names import COUNT_NAME, DATE_NAME, END_NAME, ID_NAME
+from corpus.readers.layouts.names import (
+    BOOKKEEPING_NAME,
+    COUNT_NAME,
+    DATE_NAME,
+    END_NAME,
+    ID_NAME,
+    SUBJECT_NAME,
+    TIME_WORD,
+)
 from corpus.readers.numbers import holds_numbers
 from corpus.readers.options import ReadOptions
 from corpus.readers.time.calendars import DAY
 from corpus.readers.time.dates import MONTH_NUMBERS
-from corpus.readers.time.parsing import compact_dates, is_clock, is_stamp
+from corpus.readers.time.parsing import as_clocks, compact_dates, is_clock, is_stamp
 from corpus.readers.time.parts import IN_A_YEAR, part_named, part_spelled, per_day
 
 LEADING = 10  # columns in which time is looked for by its numbers alone
-RANGES = {"month": (1, 12), "day": (1, 31), "hour": (0, 2400), "minute": (0, 59), "second": (0, 60)}
-DATE_LIKE = re.compile(r"(?<![\w.])(19|20)\d\d(?!\d)|\d+[-/.]\d+[-/.]\d+|\d:\d\d")
+RANGES = {"month": (1, 12), "day": (1, 31), "hour": (0, 240_000), "minute": (0, 59), "second": (0, 60)}
+DATE_LIKE = re.compile(r"(?<![\w.])(19|20)\d\d(\d{4})?(?!\d)|\d+[-/.]\d+[-/.]\d+|\d:\d\d")
+
+Time = tuple[str, ...]
 
 
-def find_time(columns: Columns, options: ReadOptions, has_values: bool) -> tuple[str, ...]:
+def find_time(columns: Columns, options: ReadOptions, has_values: bool) -> Time:
     """None, one, or the parts of a stamp from the longest to the shortest.
 
     In order of preference: dates; a year and its parts; a column named for time; numbers that can only be
@@ -33,11 +44,24 @@ def find_time(columns: Columns, options: ReadOptions, has_values: bool) -> tuple
             name for name in dates if name in named or distinct(columns[name]) >= distinct(columns[named[0]])
         ]
     if dates:
-        return _with_time_of_day(_best_date(dates, named, columns), clocks, columns)
+        time = _with_time_of_day(_best_date(dates, named, columns), clocks, columns)
+        if len(time) == 1 and _is_constant(columns[time[0]]):  # such as the day of the download
+            rest = {name: column for name, column in columns.items() if name != time[0]}
+            other = find_time(rest, options, has_values) if rest else ()
+            return time if all(_is_constant(columns[name]) for name in other) else other
+        _refuse_tables_side_by_side(time[0], dates, columns, options)
+        unix = [name for name in named if name not in dates and are_dates(name, columns[name], False)]
+        finer = len(time) == 1 and unix and distinct(columns[unix[0]]) > distinct(columns[time[0]])
+        return (unix[0],) if finer else time
     if len(columns) + has_values < 2:
         return ()
+    return _dates_in_numbers(columns, named, clocks, options) or _likeliest(columns, named, clocks, options)
+
+
+def _dates_in_numbers(columns: Columns, named: list[str], clocks: list[str], options: ReadOptions) -> Time:
+    """20240131 or Unix time, or a year and its parts."""
     compact = [
-        name for name in [*named, *list(columns)[:LEADING]] if _are_dates(name, columns[name], name in named)
+        name for name in [*named, *list(columns)[:LEADING]] if are_dates(name, columns[name], name in named)
     ]
     if not {*compact} & {*named} and (parts := _year_and_parts(columns, clocks)):
         return parts
@@ -45,8 +69,14 @@ def find_time(columns: Columns, options: ReadOptions, has_values: bool) -> tuple
         return _with_time_of_day(compact[0], clocks, columns)
     if named and clocks and named[0] != clocks[0] and holds_numbers(columns[named[0]], options):
         return named[0], clocks[0]
+    return ()
+
+
+def _likeliest(columns: Columns, named: list[str], clocks: list[str], options: ReadOptions) -> Time:
+    """A column named for time, else a first column of years, else text that looks like time."""
     long = bool(options.id_columns) or any(map(ID_NAME.fullmatch, columns))
-    for name in named + [name for name in columns if COUNT_NAME.fullmatch(name)] + clocks:
+    counts = [name for name in columns if COUNT_NAME.fullmatch(name) or part_named(name) in ("month", "week")]
+    for name in named + [name for name in counts if len(name) > 2 or COUNT_NAME.fullmatch(name)] + clocks:
         if name in named or name in clocks or _could_count_time(name, columns[name], long):
             return (name,)
     name, column = next(iter(columns.items()))
@@ -55,6 +85,24 @@ def find_time(columns: Columns, options: ReadOptions, has_values: bool) -> tuple
     if is_text(column.type) and options.date_format:
         return (name,)
     return tuple(name for name, column in columns.items() if _looks_like_time(name, column, options))[:1]
+
+
+def _is_constant(column: pa.Array) -> bool:
+    return len(spread(column, 9).unique()) == 1 and distinct(column) == 1
+
+
+def _refuse_tables_side_by_side(time: str, dates: list[str], columns: Columns, options: ReadOptions) -> None:
+    """As in Date, Gold, Date, Oil, where each price has its own dates."""
+    names = list(columns)
+    for other in dates:
+        if other != time and len({re.sub(r"[#.]\d+$", "", name) for name in (time, other)}) == 1:
+            low, high = sorted(map(names.index, (time, other)))
+            apart = any(holds_numbers(columns[name], options) for name in names[low + 1 : high])
+            if apart and as_text(columns[time]) != as_text(columns[other]):
+                raise UserError(
+                    f"{names[low]!r} and {names[high]!r} hold different dates, as of tables side by side; "
+                    "read one at a time, with --time-column and --value-column"
+                )
 
 
 def _dates_and_clocks(columns: Columns, options: ReadOptions) -> tuple[list[str], list[str]]:
@@ -71,7 +119,7 @@ def _dates_and_clocks(columns: Columns, options: ReadOptions) -> tuple[list[str]
             elif 2 * sum(map(is_clock, cells)) > len(cells):
                 clocks.append(name)
     for names in (dates, clocks):
-        names.sort(key=lambda name: bool(END_NAME.search(name)))
+        names.sort(key=lambda name: (bool(END_NAME.search(name)), not SUBJECT_NAME.fullmatch(name)))
     return dates, clocks
 
 
@@ -81,6 +129,8 @@ def _best_date(dates: list[str], named: Sequence[str], columns: Columns) -> str:
     if len(dates) == 1:
         return dates[0]
     counts = {name: distinct(columns[name]) for name in dates}
+    most = max(counts.values())  # a date with far fewer stamps, such as a launch, only describes the ids
+    dates = [name for name in dates if not BOOKKEEPING_NAME.search(name) and 2 * counts[name] > most] or dates
     best = max(dates, key=lambda name: (counts[name], name in named))
     # The last interval ends on one more day than any starts on.
     ends = END_NAME.search(best) or not _has_time_of_day(columns[best])
@@ -114,8 +164,10 @@ def _finer(day: tuple[str, ...], clocks: Sequence[str], columns: Columns) -> tup
     hours = [
         name
         for name, part in rest.items()
-        if (part == "hour" or name.lower() == "time") and _within(columns[name], "hour")
+        if (part == "hour" or name.lower().strip("<>") == "time") and _within(columns[name], "hour")
     ]
+    loose = [name for name in rest if TIME_WORD.search(name) and is_text(columns[name].type)]
+    clocks = [*clocks, *(name for name in loose if as_clocks(columns[name]))]
     periods = [name for name, part in rest.items() if part == "period" and counts_periods(name)]
     hour = next((name for name in [*clocks, *hours, *periods] if refines(day, name)), None)
     if hour not in hours:
@@ -125,7 +177,16 @@ def _finer(day: tuple[str, ...], clocks: Sequence[str], columns: Columns) -> tup
         # After an hour, "mm" is the minute, and an "interval" is a part of the hour.
         alike = {wanted, "period", "month"} if wanted == "minute" else {wanted}
         found = [name for name, part in rest.items() if part in alike and name not in time]
-        found = [name for name in found if _within(columns[name], "second") and refines(time, name)]
+        following = list(columns)[list(columns).index(time[-1]) + 1 :][
+            :1
+        ]  # as of readings at ten to each hour
+        found = [name for name in found if _within(columns[name], "second")]
+        found = [
+            name
+            for name in found
+            if refines(time, name)
+            or ([name] == following and rest[name] != "period" and _is_constant(columns[name]))
+        ]
         if not found:
             break
         time = (*time, found[0])
@@ -136,19 +197,25 @@ def _year_and_parts(columns: Columns, clocks: Sequence[str]) -> tuple[str, ...]:
     """A year with a month and perhaps a day, or with a day of the year, a week or a quarter."""
     names = list(columns)
     parts = {name: part for name in names if (part := part_named(name))}
+    for name in [name for name in names if "year" in name.lower() and "year" not in parts.values()]:
+        kin = {
+            part: name.lower().replace("year", part) for part in ("year", "quarter", "month", "week", "day")
+        }
+        found = {each: part for each in names for part in kin if each.lower() == kin[part]}
+        if len(found) > 1 and not any(map(DATE_NAME.fullmatch, names)) and _years(columns[name]) is not None:
+            parts |= found  # order_year and order_month
     for at, name in enumerate(names[: min(LEADING, len(names) - 2)]):
+        if not (name.startswith("#") or TIME_WORD.search(name)) or _years(_upper_half(columns[name])) is None:
+            continue
+        parts[name] = "year"
         # Without a header, the numbers alone must show a year, a month and perhaps a day.
-        if (
-            name.startswith("#")
-            and _years(columns[name]) is not None
-            and _within(columns[names[at + 1]], "month")
-        ):
-            parts |= {name: "year", names[at + 1]: "month"}
+        if name.startswith("#") and _within(columns[names[at + 1]], "month"):
+            parts[names[at + 1]] = "month"
             if distinct(columns[name], columns[names[at + 1]]) < len(columns[name]):
                 parts |= dict(zip(names[at + 2 : at + 4], ("day", "hour"), strict=False))
-            break
+        break
     year = next((name for name, part in parts.items() if part == "year"), None)
-    if year is None or whole_numbers(spread(columns[year], 9)[:4]) is None:
+    if year is None or whole_numbers(_upper_half(columns[year])) is None:
         return ()
     for name in names[:LEADING]:
         if is_text(columns[name].type) and not ID_NAME.fullmatch(name):
@@ -178,14 +245,20 @@ def _within(column: pa.Array, part: str) -> bool:
     return sum(cell.isdecimal() and low <= int(cell) <= high for cell in cells) > 0.85 * len(cells)
 
 
+def _upper_half(column: pa.Array) -> pa.Array:
+    """Some of its cells, and none of the closing remarks."""
+    return spread(column[: len(column) // 2 + 1], 50)
+
+
 def _years(column: pa.Array) -> np.ndarray | None:
     years = whole_numbers(column)
     return years if years is not None and years.min() >= 1500 and years.max() <= 2200 else None
 
 
-def _are_dates(name: str, column: pa.Array, named: bool) -> bool:
+def are_dates(name: str, column: pa.Array, named: bool) -> bool:
     """Whether numbers are 20240131 and the like, or Unix time. Unless named so, they must keep a step."""
-    numbers = None if ID_NAME.fullmatch(name) else whole_numbers(column[:2000])
+    head = column[: min(2000, max(3, len(column) - 1))]  # the last row may count the others
+    numbers = None if ID_NAME.fullmatch(name) else whole_numbers(head)
     if numbers is None or numbers.min() < 180_000:
         return False
     wall = compact_dates(numbers)
@@ -208,6 +281,9 @@ def _could_count_time(name: str, column: pa.Array, long: bool) -> bool:
     numbers = cast(as_text(column) if is_text(column.type) else column, pa.float64())
     if numbers is None:
         return name != "T"
+    fractions = numbers.drop_null().to_numpy() % 1
+    if part_named(name) in ("month", "week") and len(fractions) and (abs(fractions - 0.2) < 0.01).all():
+        return True  # 12.2021
     if (long or name == "t") and name != "T" and whole_numbers(numbers) is not None:
         return True
     steps = np.diff(numbers.drop_null().to_numpy())
@@ -220,9 +296,11 @@ def _could_count_time(name: str, column: pa.Array, long: bool) -> bool:
 
 
 def _looks_like_time(name: str, column: pa.Array, options: ReadOptions) -> bool:
-    if not is_text(column.type) or ID_NAME.fullmatch(name) or holds_numbers(column, options):
+    if not is_text(column.type) or holds_numbers(column, options):
         return False
     cells = sample(column, options, 50).unique().to_pylist()
+    if ID_NAME.fullmatch(name):  # the corner of a header may be named for the row beside it
+        return len(cells) > 2 and all(map(is_stamp, cells)) and distinct(column) == len(column)
     dated = [
         cell
         for cell in cells

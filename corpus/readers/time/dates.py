@@ -2,6 +2,7 @@
 
 import re
 from datetime import date
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,18 @@ MONTH_NUMBERS = {
     if name[:length] != "jui"
 }
 FILLER = re.compile(
-    r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|of|de|[年月日년월일]"
+    r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|mo|di|mi|do|fr|sa|so|\w{3,7}tag|mittwoch"
+    r"|st|nd|rd|th|of|de|[年月日년월일]"
+)
+# Each spelling of a year or a part of it, with the months in such a part. K and T are for quarters too.
+PERIODS = (
+    (r"(?:fy|cy|y) ?(?P<year>(19|20)\d\d)|(?P<also>\d{4}) \[yr\d{4}\]", 12),
+    (r"(?P<year>\d{4})[-/ ]?[sh](?P<part>[12])", 6),
+    (r"[sh](?P<part>[12])[-/ ](?P<year>\d{4})", 6),
+    (r"(?P<year>\d{4})[-/ ]?[qkt](?P<part>[1-4])", 3),
+    (r"q(?P<part>[1-4])(?:[-/ ]?(?P<year>\d{4})|[-/ ']+(?P<also>\d\d))", 3),
+    (r"(?P<part>[1-4])q[- ']?(?P<year>\d\d|\d{4})", 3),
+    (r"(?P<year>\d{4})[- ]?mm?(?P<part>0?[1-9]|1[0-2])", 1),
 )
 
 
@@ -74,8 +86,12 @@ def _range_start(text: str) -> DateNumbers | None:
 
 
 def _single_date(text: str) -> DateNumbers | None:
-    if match := re.fullmatch(r"(\d{4})[-/ ]?q([1-4])|q([1-4])[-/ ]?(\d{4})", text):
-        return DateNumbers((int(match[1] or match[4]), 3 * int(match[2] or match[3]) - 2, 1), ("ymd",))
+    for pattern, months in PERIODS if re.search("[a-z]", text) else ():
+        if match := re.fullmatch(pattern, text):
+            year, part = match["year"] or match["also"], int(match.groupdict().get("part", 1))
+            return DateNumbers((int(year), months * (part - 1) + 1, 1), ("ymd",), len(year) == 2)
+    if (year := _split_year(text)) and (int(year) + 1) % 100 not in range(1, 13):  # else it may be a month
+        return DateNumbers((int(year), 1, 1), ("ymd",))
     text = re.sub(r"^(?:w|wk|week|kw) ?(\d\d?)[-/, ]+(\d{4})$", r"\2w\1", text)
     if match := re.fullmatch(r"(\d{4})[-/ ]?(?:w|wk|week|kw) ?(\d\d?)(?:-?([1-7]))?", text):
         try:
@@ -83,8 +99,8 @@ def _single_date(text: str) -> DateNumbers | None:
         except ValueError:
             return None
         return DateNumbers((day.year, day.month, day.day), ("ymd",))
-    if match := re.fullmatch(r"(\d{4})(\d\d)(\d\d)|(\d{4})[- ]?m(\d\d?)", text):
-        text = "-".join(filter(None, match.groups()))
+    if match := re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text):
+        text = "-".join(match.groups())
     words = [word for word in re.findall(r"[^\W\d_]+", text) if not FILLER.fullmatch(word)]
     digits = re.findall(r"\d+", text)
     if (
@@ -121,8 +137,32 @@ def _single_date(text: str) -> DateNumbers | None:
     )
 
 
+def _split_year(text: str) -> str | None:
+    """The first year of a fiscal year or a season, such as 2012/13 or 2012-2013."""
+    match = re.fullmatch(r"(?i)(?:fy ?)?(\d{4})[-/\u2013](\d\d|\d{4})", text)
+    return match[1] if match and str(int(match[1]) + 1).endswith(match[2]) else None
+
+
+def _lacks_years(cells: list[str]) -> bool:
+    """Whether cells such as `Jan 21` are days rather than years: many follow one another in a month."""
+    if len(cells) < 3 or not all(
+        re.fullmatch(r"[^\W\d]+\W+[0-3]\d|[0-3]\d\W+[^\W\d]+", cell) for cell in cells
+    ):
+        return False
+    months = [re.sub(r"[\W\d]", "", cell) for cell in cells]
+    closings = len(set(months)) == 1 and re.match(r"\D+-", cells[0])  # Dec-21, Dec-22, Dec-23
+    return not closings and 2 * sum(one == other for one, other in pairwise(months)) > len(months)
+
+
 def parse_dates(name: str, cells: list[str], day_first: bool | None, notes: list[str]) -> list[date | None]:
     """Distinct cells as dates; None for one that is no date in the order that fits most of them."""
+    if len(cells) > 1 and all(map(_split_year, cells)):
+        return [date(int(_split_year(cell) or 0), 1, 1) for cell in cells]
+    if _lacks_years(cells):
+        raise UserError(
+            f"column {name!r}: {cells[0]!r} seems to have no year; add it, pass --date-format, or pass the "
+            "column to --ignore-column to read rows in order"
+        )
     fields = [date_numbers(cell) for cell in cells]
     orders = ["dmy", "mdy", "ymd"] if day_first is None else ["dmy" if day_first else "mdy"]
 

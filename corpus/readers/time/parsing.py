@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpus.errors import UserError
-from corpus.readers.cells import BadCell, cast, is_numeric, is_text, plain
+from corpus.readers.cells import BadCell, as_text, cast, is_numeric, is_text, plain
 from corpus.readers.numbers import is_number, parse_numbers
 from corpus.readers.options import ReadOptions
 from corpus.readers.time.dates import date_numbers, parse_dates, week_starts
@@ -28,20 +28,37 @@ ZONES = {
     "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "WET": 0, "WEST": 1, "BST": 1, "JST": 9, "AEST": 10, "AEDT": 11,
     "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7,
 }  # fmt: skip
+NUMBERED_STEP = r"(?i)^(week|wk|day|month|period|step|year)[ _]?"
+WEEK_NAME = re.compile("(?i)week|wk|woche|kw|sema[in]")
+UNIX_UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
+SERIAL_1970 = 25_569.0  # spreadsheets' number for 1970-01-01
 MOST_OFFSETS = 8  # more UTC offsets than any country has
 # An interval stands for its start: whatever follows a time of day and a dash, if it has a time of day too.
 DASHES = "\u2013\u2014"
 INTERVAL = rf"^(.*?\d:\d\d[^/]*?)(?:\s+(?:-|to|bis)\s+|\s*[{DASHES}/]\s*).*\d:\d\d.*$"
-# Spellings that differ from "date hh:mm:ss" only in punctuation or order: .tsf, ISO basic, ctime, ISO hours.
+# Spellings that differ from "date hh:mm:ss" only in punctuation or order: those of JavaScript, Java and Go,
+# web servers, Oracle, .tsf, ISO basic, ctime, ISO hours.
 RESPELL = (
+    ("[\u00a0\u202f]", " "),
     (INTERVAL, r"\1"),
     (r"^(.*\d) ?\(([A-Z]{3,4})\)$", r"\1 \2"),
+    (r"([-+]\d\d:?\d\d|Z)( \(.*\)|\[.*\]| [A-Z]{3,4})$| Uhr$", r"\1"),
+    (r"^(\d\d/?[A-Za-z]{3}/?\d{4}):| @ ", r"\1 "),
+    (r"^(.*\d\d) (\d\d?)\.(\d\d)\.(\d\d)((\.\d+)?( [AP]M)?)$", r"\1 \2:\3:\4\5"),
     (r"^(\d{4}-\d\d-\d\d)[ T_](\d\d)[-.](\d\d)[-.](\d\d)$", r"\1 \2:\3:\4"),
     (r"^(\d{8})[T _]?(\d\d)(\d\d)(\d\d)(Z|[-+]\d+)?$", r"\1 \2:\3:\4\5"),
-    (r"^(\d{8})[T _]?(\d\d)(\d\d)(Z|[-+]\d+)?$", r"\1 \2:\3\4"),
+    (r"^(\d{8})[T _:]?(\d\d)(\d\d)(Z|[-+]\d+)?$", r"\1 \2:\3\4"),
     (r"^(.*) (\d\d:\d\d:\d\d(?: [A-Z]{3,4})?) (\d{4})$", r"\1 \3 \2"),
-    (r"^(\d{4}-\d\d-\d\d)[T ](\d\d)$", r"\1 \2:00"),
+    (r"^(\d{4}-?\d\d-?\d\d)[T ](\d\d)(Z|[-+]\d\d)?$", r"\1 \2:00\3"),
     (r"^(.*\d) (\d\d?) ?([AaPp][Mm])$", r"\1 \2:00 \3"),
+)
+# Times of day that could be something else, unless their column is named for time and stands beside a date.
+LOOSE_CLOCKS = (
+    (r"^(\d\d?)\.(\d\d)\.(\d\d)$", r"\1:\2:\3"),
+    (r"^(\d\d?)h(\d\d)$", r"\1:\2"),
+    (f"^(\\d\\d?)[ \u00a0]?[-{DASHES}][ \u00a0]?\\d\\d?$", r"\1:00"),
+    (r"^(\d\d?) ?([AaPp][Mm])$", r"\1:00 \2"),
+    (r" Uhr$", ""),
 )
 
 
@@ -78,6 +95,17 @@ def is_clock(cell: str) -> bool:
     return ":" in cell and re.fullmatch(CLOCK, re.sub(INTERVAL, r"\1", cell[:80])) is not None
 
 
+def as_clocks(column: pa.Array) -> pa.Array | None:
+    """The times of day in a column without gaps, with colons; None if it begins with something else."""
+    first = as_text(column[:1])[0].as_py()
+    if is_clock(first):
+        return column
+    for pattern, replacement in LOOSE_CLOCKS:
+        if is_clock(re.sub(pattern, replacement, first)):
+            return pc.replace_substring_regex(as_text(column), pattern, replacement)
+    return None
+
+
 @lru_cache(maxsize=1024)
 def is_stamp(cell: str) -> bool:
     """Whether text spells a date. A bare number never does."""
@@ -87,6 +115,12 @@ def is_stamp(cell: str) -> bool:
         cell = re.sub(pattern, replacement, cell)
     match = re.match(STAMP, cell) if ":" in cell else None
     return date_numbers(match["date"] if match else cell) is not None
+
+
+def is_american(column: pa.Array) -> bool:
+    """Whether stamps have the month before the day, which comes with decimal points."""
+    month_first = r"^(0?[1-9]|1[0-2])/(1[3-9]|[23]\d)/|^[A-Z][a-z]+ \d\d?, \d{4}"
+    return bool(pc.any(pc.match_substring_regex(as_text(column), month_first)).as_py())
 
 
 def parse_stamps(name: str, column: pa.Array, options: ReadOptions, notes: list[str]) -> Stamps:
@@ -163,20 +197,20 @@ def _from_numbers(name: str, column: pa.Array, notes: list[str]) -> Stamps:
     values = column.to_numpy() if pa.types.is_integer(column.type) else column.cast(pa.float64()).to_numpy()
     low, high, whole = values.min(), values.max(), bool((values == np.floor(values)).all())
     counts = re.search(r"(?i)step|idx|index|^t$|sec|elapsed", name)
-    if whole and not counts:
-        numbers = values.astype(np.int64)
-        if (low >= 1 and high <= 9999 and "year" in name.lower()) or (low >= 1500 and high <= 2600):
-            notes.append(f"{name} holds years")
-            return Stamps((numbers - 1970).astype("M8[Y]").astype("M8[us]").astype(np.int64))
-        weeks = re.search(r"(?i)week|wk|woche|kw|sema[in]", name) is not None
-        if (wall := compact_dates(numbers, weeks)) is not None:
-            return Stamps(wall)
-    for unit, per_second in (
-        ("seconds", 1),
-        ("milliseconds", 10**3),
-        ("microseconds", 10**6),
-        ("nanoseconds", 10**9),
+    if (
+        whole
+        and not counts
+        and ((low >= 1 and high <= 9999 and "year" in name.lower()) or 1500 <= low <= high <= 2600)
     ):
+        notes.append(f"{name} holds years")
+        return Stamps(_months(12 * values))
+    if (
+        not counts
+        and (wall := _whole_dates(name, values.astype(np.int64)) if whole else _dotted_dates(name, values))
+        is not None
+    ):
+        return Stamps(wall)
+    for unit, per_second in UNIX_UNITS.items():
         if 1e8 * per_second <= np.median(values) < 1e10 * per_second:
             notes.append(f"{name} holds Unix {unit}")
             if whole:
@@ -185,19 +219,58 @@ def _from_numbers(name: str, column: pa.Array, notes: list[str]) -> Stamps:
                 wall = np.rint(values * (SECOND / per_second)).astype(np.int64)
             return Stamps(wall, np.zeros(len(wall), np.int64))
     dated = re.search(r"(?i)dat|fecha", name)
-    if (
-        not counts and (10_000 if dated else 32_874) <= low and high < (80_000 if dated else 51_136)
-    ):  # 1990-2040
+    first, last = (10_000, 80_000) if dated else (32_874, 51_136)  # else only from 1990 to 2040
+    if not counts and first <= low and high < last:
         notes.append(f"{name} holds spreadsheet serial dates")
-        return Stamps(
-            np.rint((values - 25_569.0) * 86_400).astype(np.int64) * SECOND
-        )  # day 25,569 is 1970-01-01
+        return Stamps(np.rint((values - SERIAL_1970) * 86_400).astype(np.int64) * SECOND)
+    if dated and whole and not counts and low > first:
+        steps = np.diff(np.unique(values))
+        if len(steps) and steps.max() > 50 * steps.min():  # 240131 to 240201 is 70
+            raise BadCell(
+                f"column {name!r}: numbers such as {values[0]:.0f} look like dates; pass --date-format, "
+                "such as %y%m%d, or pass the column to --ignore-column to read rows in order",
+                0,
+            )
     notes.append(f"{name} counts steps, so the series have no dates")
-    return (
-        Stamps(values.astype(np.int64), counted=1)
-        if whole
-        else Stamps(np.rint(values * 1e6).astype(np.int64), counted=1e-6)
-    )
+    if whole:
+        return Stamps(values.astype(np.int64), counted=1)
+    return Stamps(np.rint(values * 1e6).astype(np.int64), counted=1e-6)
+
+
+def _months(since_year_zero: np.ndarray) -> np.ndarray:
+    return (since_year_zero.astype(np.int64) - 12 * 1970).astype("M8[M]").astype("M8[us]").astype(np.int64)
+
+
+def _whole_dates(name: str, numbers: np.ndarray) -> np.ndarray | None:
+    """Compact dates, and under a name that says so, quarters such as 20243."""
+    years, quarters = np.divmod(numbers, 10)
+    if (
+        re.search("(?i)quart|qtr", name)
+        and ((years > 1500) & (years < 2600) & (quarters >= 1) & (quarters <= 4)).all()
+    ):
+        return _months(12 * years + 3 * (quarters - 1))
+    wall = compact_dates(numbers, WEEK_NAME.search(name) is not None)
+    if wall is None and re.search("(?i)month|mm", name) and (abs(years - 20_000) < 2000).all():
+        row = int(np.argmax(numbers % 100))
+        raise BadCell(f"column {name!r}: {numbers[row]} is not a month; correct it", row)
+    return wall
+
+
+def _dotted_dates(name: str, values: np.ndarray) -> np.ndarray | None:
+    """12.2021 for a month or a week; quarters (2021.4), months (2021.12), or twelfths as R writes them."""
+    wholes, fractions = np.divmod(values, 1)
+    years = np.rint(fractions * 10_000)
+    if wholes.max() <= 53 and years.min() >= 1900 and years.max() < 2100:
+        return compact_dates((100 * years + wholes).astype(np.int64), WEEK_NAME.search(name) is not None)
+    # How many steps make 1, the number of the year's first, and the months in each. 2021.042 is mid-January.
+    for scale, first, size in ((10, 1, 3), (100, 1, 1), (12, 0, 1), (12, 0.5, 1)):
+        steps = fractions * scale - first
+        months = np.rint(steps) * size
+        if (
+            (abs(steps - np.rint(steps)) < 0.07) & (months >= 0) & (months < 12) & (abs(wholes - 2000) < 500)
+        ).all():
+            return _months(12 * wholes + months)
+    return None
 
 
 def _from_text(name: str, cells: pa.Array, options: ReadOptions, notes: list[str]) -> Stamps:
@@ -220,6 +293,10 @@ def _from_text(name: str, cells: pa.Array, options: ReadOptions, notes: list[str
         offsets = [datetime.strptime(cell, options.date_format).utcoffset() for cell in cells.to_pylist()]
         offset = np.array(offsets, "m8[us]").astype(np.int64)
         return Stamps(found.as_unit("us").asi8 + offset, offset)
+    if re.match(NUMBERED_STEP, cells[0].as_py()):
+        cells = cast(pc.replace_substring_regex(cells, NUMBERED_STEP, ""), pa.int16()) or cells
+    elif WEEK_NAME.search(name):
+        cells = pc.replace_substring_regex(cells, r"^(\d{4})[-/_ ](\d\d?)$", r"\1-W\2")
     if numbers := cast(cells, pa.int64()) or cast(cells, pa.float64()):
         return _from_numbers(name, numbers, notes)
     if iso := cast(cells, pa.timestamp("us")):
@@ -271,13 +348,13 @@ def _from_text(name: str, cells: pa.Array, options: ReadOptions, notes: list[str
     hour = np.where(am | pm, hour % 12 + 12 * pm, hour)
     wall = (ordinals - date(1970, 1, 1).toordinal()) * DAY + ((hour * 60 + minute) * 60 + second) * SECOND
     stamps = Stamps(wall + number("fraction"))
-    if np.isnan(minutes).all():
+    # Grid operators name the zone only in the hours around a clock change.
+    if np.isnan(minutes).all() or (np.isnan(minutes).mean() > 0.9 and {*spelled} <= {"", *ZONES}):
         return stamps
     if np.isnan(minutes).any():
         row = int(np.argmax(np.isnan(minutes)))
-        raise BadCell(
-            f"column {name!r}: {cells[row].as_py()!r} has no UTC offset, while other stamps have one", row
-        )
+        problem = f"column {name!r}: {cells[row].as_py()!r} has no UTC offset, while other stamps have one"
+        raise BadCell(f"{problem}; give it to all or to none", row)
     return replace(stamps, offset=minutes.astype(np.int64) * 60 * SECOND)
 
 

@@ -54,8 +54,10 @@ def test_compressed_or_encoded_text_is_read(read_text):
         assert_array_equal(
             read_text(text.encode(encoding), encoding=encoding)["é"].values, [1234.5, np.nan, 0.25]
         )
-        with pytest.raises(UserError, match="--encoding"):
-            read_text(text.encode(encoding))
+    for encoding in ("utf-16", "utf-16-le"):
+        assert list(read_text(text.encode(encoding))) == ["é", "b"]
+    with pytest.raises(UserError, match="--encoding"):
+        read_text(text.encode("cp1252"))
 
 
 @pytest.mark.parametrize(

@@ -126,3 +126,39 @@ def test_a_faulty_future_is_refused_with_its_cause(frame, options, message):
 def test_a_model_without_covariates_still_forecasts_the_last_rows():
     result, seen = run(pd.concat([PAST, FUTURE]), uses_covariates=False)
     assert (list(result.ds), seen) == ([*DAYS[12:]] * 2, [])
+
+
+def test_the_days_without_an_event_are_a_category_too():
+    events = PAST.assign(deal=np.where(PAST.ds == DAYS[5], "fair", None))
+    _, (first, _) = run(events, future_df=FUTURE.assign(deal=[None, "fair", None] * 2))
+    assert_array_equal(first.values[1], ~DAYS.isin(DAYS[[5, 13]]))
+
+
+@pytest.mark.parametrize("as_text", ["history", "future"])
+def test_true_and_false_match_however_they_are_written(as_text):
+    frames = {"history": PAST.assign(deal=PAST.y % 2 == 0), "future": FUTURE.assign(deal=True)}
+    frames[as_text]["deal"] = frames[as_text].deal.map({True: "TRUE", False: "FALSE"})
+    _, (first, _) = run(frames["history"], future_df=frames["future"])
+    assert_array_equal(first.values[1, 12:], [first.values[1, 0]] * 3)
+
+
+def test_a_future_may_begin_after_last_rows_that_have_no_target():
+    result, (first, _) = run(PAST.assign(y=PAST.y.where(PAST.ds < DAYS[11])), future_df=FUTURE)
+    assert list(result["ds"]) == [*DAYS[12:]] * 2
+    assert_array_equal(first.values[0], WHOLE.price[:15])
+
+
+def test_y_stays_the_target_of_a_nixtla_frame_beside_x():
+    result, _ = run(PAST.rename(columns={"price": "x"}))
+    assert list(result.columns[:2]) == ["unique_id", "ds"]
+
+
+def test_columns_that_end_early_but_not_by_one_horizon_are_pointed_out():
+    notes = []
+    run(pd.concat([PAST, FUTURE]).rename(columns={"y": "sold"}).drop(columns="visits"), 2, notes=notes)
+    assert any("no sold" in note and "--target" in note for note in notes)
+
+
+def test_rows_of_codes_that_a_frame_kept_from_its_file_are_left_out():
+    frame = pd.DataFrame({"Price": ["Ticker", "Date", *DAYS.astype(str)], "Close": ["AAA", None, *"123" * 5]})
+    assert list(run(frame, 1)[0]["Price"]) == [pd.Timestamp("2024-12-27")]
