@@ -3,16 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
 
 import numpy as np
+import pyarrow as pa
 
 from corpus.errors import UserError
 from corpus.readers.cells import Columns
 from corpus.readers.time.calendars import DAY, SECOND
 from corpus.readers.time.dates import MONTH_NUMBERS
 from corpus.readers.time.parsing import Stamps, is_clock
-from corpus.readers.time.parts import IN_A_DAY
+from corpus.readers.time.parts import IN_A_DAY, part_named
 from corpus.readers.time.steps import WEEKDAYS
 
 
@@ -66,22 +66,20 @@ def unfolded_stamps(names: Sequence[str], stamps: Stamps) -> tuple[Stamps, np.nd
     return replace(each, wall=wall), wall.astype("M8[us]").astype("M8[M]") == months if days else exists
 
 
-def months_down(
-    labels: Sequence[str], years: Stamps, cells: np.ndarray
-) -> tuple[datetime, str, np.ndarray] | None:
-    """The start, frequency and values of a table with a row per month or quarter and a column per year."""
-    months = [None if label[-1:].isdecimal() and label[0] not in "Qq" else _month(label) for label in labels]
-    rows = [row for row, month in enumerate(months) if month is not None]
-    freq = {tuple(range(12)): "MS", (0, 3, 6, 9): "QS-JAN"}.get(tuple(months[row] or 0 for row in rows))
-    if (
-        not freq
-        or len(labels) > len(rows) + 3
-        or not _all_begin(years, "Y")
-        or np.diff(years.wall).max() > 366 * DAY
-    ):
-        return None  # a few more rows may be totals
-    values = cells[rows].T.ravel()
-    return years.moment(0), freq, values[: np.flatnonzero(~np.isnan(values)).max(initial=0) + 1]
+def unfolded_rows(
+    name: str, labels: list[str], stamps: Stamps, cells: np.ndarray
+) -> tuple[Stamps, np.ndarray] | None:
+    """The stamps and values of a grid that lies the other way: a row per month and a column per year."""
+    if len(labels) > max(IN_A_DAY) or not (part_named(name) or re.fullmatch(r"\D+|Q1|.*:.*", labels[0])):
+        return None  # numbers and codes name series, unless their column is named for time
+    names = [f"h{label}" if label.isdecimal() and part_named(name) == "hour" else label for label in labels]
+    found = folded_columns(names, dict(zip(names, map(pa.array, cells), strict=True)), stamps)
+    if not found or len(labels) > len(found) + 3:  # a few more rows may be totals
+        return None
+    values = cells[[names.index(each) for each in found]].T.ravel()
+    stamps, exists = unfolded_stamps(found, stamps)
+    present = np.flatnonzero(exists & ~np.isnan(values))
+    return (stamps[present], values[present]) if len(present) else None
 
 
 def _all_begin(stamps: Stamps, unit: str) -> bool:

@@ -16,7 +16,7 @@ from corpus.readers.cells import Columns, as_text, is_text, plain
 from corpus.readers.formats.blocks import Block, Container
 from corpus.readers.layouts.column_roles import Covariate
 from corpus.readers.layouts.covariates import category_codes
-from corpus.readers.layouts.folding import months_down
+from corpus.readers.layouts.folding import unfolded_rows
 from corpus.readers.layouts.grouping import Grouping, id_text
 from corpus.readers.layouts.series_columns import SeriesColumns, nesting
 from corpus.readers.layouts.tables import as_columns, read_blocks
@@ -198,13 +198,12 @@ class RowsJob:
         if stamps:
             order = np.argsort(stamps.instants, kind="stable")
             stamps, matrix = stamps[order], matrix[:, order]
-        if stamps and (folded := months_down([key for _, key, _ in items], stamps, matrix)):
-            notes.append("the months down and the years across were read as one series")
-            origin = Origin((), (), "", 0, "value")
-            yield Series(self.prefix + "value", *folded, origin=origin)
-            return
+        ids, labels = self.layout.ids, [key for _, key, _ in items]
+        if stamps and len(ids) == 1 and (folded := unfolded_rows(ids[0], labels, stamps, matrix)):
+            notes.append(f"the rows of {ids[0]} are parts of each column's time, so all are one series")
+            stamps, matrix, ids, items = folded[0], folded[1][None], (), [(self.prefix + "value", "", 0)]
         [timelines] = fit_timelines(
-            stamps, np.array([0, len(headers)]), lambda _: "the header", options, notes
+            stamps, np.array([0, matrix.shape[1]]), lambda _: "the header", options, notes
         )
         for (item, key, number), values in zip(items, matrix, strict=True):
             observed = np.flatnonzero(~np.isnan(values))
@@ -212,7 +211,7 @@ class RowsJob:
                 values = (
                     values if dated else values[: observed.max(initial=-1) + 1]
                 )  # shorter series are padded
-                origin = Origin((), self.layout.ids, key, number, "value")
+                origin = Origin((), ids, key, number, "value")
                 yield from (
                     timeline.place(item, values, options, notes, origin=origin) for timeline in timelines
                 )

@@ -16,6 +16,7 @@ from corpus.readers.layouts.tables import as_columns, read_blocks
 from corpus.readers.numbers import holds_numbers
 from corpus.readers.options import ReadOptions, listed
 from corpus.readers.time.parsing import is_stamp
+from corpus.readers.time.parts import part_named
 from corpus.series import Role
 
 STEP_NAME = re.compile(r"(d_|V|t_?)\d+|(1[7-9]|20)\d\d")
@@ -135,7 +136,9 @@ def _across(
         or options.value_columns
         or options.target_columns
         or len(names) < 4
-        or any(map(DATE_NAME.fullmatch, names))
+        or any(
+            DATE_NAME.fullmatch(name) for name in names[names[0].lower() == "time" and is_stamp(names[1]) :]
+        )
     ):
         return None
     if not any(STEP_NAME.fullmatch(name) or is_stamp(name) for name in names[:: len(names) // 20 | 1]):
@@ -154,6 +157,7 @@ def _across(
     )
     if options.id_columns is None:
         labels = [name for name in head if name not in values and (name in text or ID_NAME.fullmatch(name))]
+        labels = labels or [name for name in names[:1] if part_named(name) and name not in values]
         data = np.logical_or.reduce(
             [filled(head[name], options) for name in [*head][len(labels) :] or labels]
         )

@@ -248,9 +248,14 @@ def stamped_rows(
     keep = np.ones(count, bool)
     if not time:  # a row's position is its time, so only empty text at the end can go
         if any(is_text(column.type) for column in columns.values()):
-            keep = np.logical_or.reduce([filled(column, options) for column in columns.values()])
-            labelled = any(pa.types.is_dictionary(column.type) for column in columns.values())
-            keep = keep if labelled else np.logical_or.accumulate(keep[::-1])[::-1]
+            present = {name: filled(column, options) for name, column in columns.items()}
+            ignored = resolve(options.ignore_columns, list(columns), required=False)
+            read = np.logical_or.reduce([present[name] for name in present if name not in ignored] or [keep])
+            keep = np.logical_or.accumulate(read[::-1])[::-1]
+            if any(pa.types.is_dictionary(column.type) for column in columns.values()):
+                keep &= np.logical_or.reduce(
+                    list(present.values())
+                )  # among labelled rows, an empty one is no gap
         return keep, np.arange(0)
     for name in time:
         if columns[name].null_count or not pa.types.is_temporal(columns[name].type):

@@ -22,7 +22,7 @@ from corpus.readers.options import ReadOptions
 from corpus.readers.time.calendars import DAY
 from corpus.readers.time.dates import MONTH_NUMBERS
 from corpus.readers.time.parsing import as_clocks, compact_dates, is_clock, is_stamp
-from corpus.readers.time.parts import IN_A_YEAR, part_named, part_spelled, per_day
+from corpus.readers.time.parts import IN_A_YEAR, names_halves, part_named, part_spelled, per_day
 
 LEADING = 10  # columns in which time is looked for by its numbers alone
 RANGES = {"month": (1, 12), "day": (1, 31), "hour": (0, 240_000), "minute": (0, 59), "second": (0, 60)}
@@ -170,6 +170,9 @@ def _finer(day: tuple[str, ...], clocks: Sequence[str], columns: Columns) -> tup
     clocks = [*clocks, *(name for name in loose if as_clocks(columns[name]))]
     periods = [name for name, part in rest.items() if part == "period" and counts_periods(name)]
     hour = next((name for name in [*clocks, *hours, *periods] if refines(day, name)), None)
+    halves = [name for name in rest if hour in clocks and names_halves(columns[name])]
+    if hour and halves and refines((*day, hour), halves[0]):
+        return (*day, hour, halves[0])
     if hour not in hours:
         return (*day, hour) if hour else day
     time = (*day, hour)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpus.errors import UserError
-from corpus.readers.cells import BadCell, as_text, spread, whole_numbers
+from corpus.readers.cells import BadCell, as_text, is_text, spread, whole_numbers
 from corpus.readers.options import ReadOptions
 from corpus.readers.time.calendars import DAY, SECOND
 from corpus.readers.time.dates import MONTH_NUMBERS, week_starts
@@ -62,6 +62,11 @@ def part_spelled(column: pa.Array) -> str | None:
     return PREFIXES.get(prefixes.pop()) if len(prefixes) == 1 else None
 
 
+def names_halves(column: pa.Array) -> bool:
+    """Whether the cells are AM and PM."""
+    return is_text(column.type) and {*pc.ascii_lower(as_text(spread(column, 60))).to_pylist()} == {"am", "pm"}
+
+
 def per_day(highest: int) -> int | None:
     """How many periods a day has, if they count up to this. A clock change adds an hour to one day."""
     return next((count for count in IN_A_DAY if 0.9 * count <= highest <= count + count // 24), None)
@@ -83,6 +88,8 @@ def join_stamps(columns: Mapping[str, pa.Array], options: ReadOptions, notes: li
         stamps = Stamps(_in_years(years, rest).astype("M8[us]").astype(np.int64))
     elif (stamps := parse_stamps(name, first, unzoned, notes)).counted:
         raise UserError(f"column {name!r} holds no dates or years to join {rest[0][0]!r} to")
+    if len(rest) == 2 and names_halves(rest[1][1]) and as_clocks(rest[0][1]):
+        rest = [(rest[0][0], pc.binary_join_element_wise(*(as_text(column) for _, column in rest), " "))]
     for place, (name, column) in enumerate(rest):
         if place == 0 and (clocks := as_clocks(column)):
             clock = parse_stamps(name, clocks, unzoned.model_copy(update={"date_format": None}), notes)

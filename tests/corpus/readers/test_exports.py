@@ -93,6 +93,7 @@ READ = {
     "months as twelfths": (MONTHS, "time,v", lambda t, v: f"{t.year + (t.month - 1) / 12:.4f},{v}"),
     "quarters as a last digit": (QUARTERS, "quarter,v", "{t.year}{t.quarter},{v}"),
     "split years": (YEARS, "season,v", lambda t, v: f"{t:%Y}-{t.year % 100 + 1:02},{v}"),
+    "AM and PM apart": (HOURS, "Date,Time,half,v", "{t:%F,%I:%M,%p},{v}"),
     "a currency with letters": (DAYS, "date,v", "{t:%F},CA${v}"),
     "a flag in brackets": (DAYS, "date,v", lambda t, v: f"{t:%F},{v}" + "(P)" * (t.day > 30)),
     "codes of a state": (DAYS, "date,StateHoliday,v", lambda t, v: f"{t:%F},{'a' if t.day == 1 else 0},{v}"),
@@ -128,7 +129,11 @@ def test_export_gives_its_one_series(read_text, form):
 
 
 JANUARY_FEBRUARY = [VALUES[:31], [*VALUES[31:60], -9999, -9999]]
+TWO_DAYS = pd.date_range("2024", periods=48, freq="h")
+HOURS_DOWN = np.c_[VALUES[:48].reshape(2, 24).T, [np.nan] * 24]
 GRIDS = [
+    (grid("Time,2024-01-01,2024-01-02,2024-01-03", TWO_DAYS[:24].strftime("%H:%M"), HOURS_DOWN), TWO_DAYS),
+    (grid("Hour,2024-01-01,2024-01-02,2024-01-03", range(24), HOURS_DOWN), TWO_DAYS),
     (
         grid(
             "Month,2021,2022,2023",
@@ -144,7 +149,7 @@ GRIDS = [
     ),
     (
         grid("Date," + ",".join(HOURS[6:30].strftime("%I %p")), DAYS[:2].date, VALUES[:48].reshape(2, 24)),
-        pd.date_range("2024", periods=48, freq="h"),
+        TWO_DAYS,
     ),
     (
         grid("Area," + ",".join(YEARS.strftime("Y%Y,Y%YF")), ["Chad"], [[f"{v},A" for v in VALUES[:14]]]),
@@ -198,6 +203,15 @@ def test_a_second_table_and_a_fiscal_grid_are_named(read_text):
         read_text(
             grid("Year," + ",".join(MONTHS[6:18].strftime("%b")), [2021, 2022], VALUES[:24].reshape(2, 12))
         )
+
+
+def test_numbered_rows_under_dates_stay_series_of_their_own(read_text):
+    assert len(read_text(grid("store,2024-01-01,2024-01-02,2024-01-03", range(1, 25), HOURS_DOWN))) == 24
+
+
+def test_a_closing_remark_in_an_ignored_column_adds_no_step(read_text):
+    text = table("Month,v", range(9), "1-0{t},{v}", "Sales of shampoo\n")
+    assert_array_equal(read_text(text, ignore_columns="Month")["v"].values, VALUES[:9])
 
 
 def test_times_of_day_alone_run_on_past_midnight(read_text):
