@@ -96,7 +96,9 @@ def table_series(
     stops, members = future_rows(targets, members, edges, notes)
     members = list(map(with_ordinary_days, members))
     if options.future_rows and not members:
-        early = [name for name, values in targets.items() if np.isnan(values[-1])]
+        early = [
+            name for name, values in targets.items() if np.isnan(values[-1]) and not np.isnan(values).all()
+        ]
         if 0 < len(early) < len(targets):
             advice = (
                 "to forecast from its last value, with the other columns as covariates, name it with --target"
