@@ -48,9 +48,6 @@ class Delimited:
             if (rows >= fewest or len(data) >= LARGEST_BLOCK) and (end := _outside_quotes(data, end)):
                 yield memoryview(data)[:end], rows
                 data = data[end:]
-                if self.file.mappable and not (self.file.compression or self.options.encoding):
-                    stream.seek(-len(data), io.SEEK_CUR)  # cheaper than joining the rest to the next run
-                    data = b""
         if data:
             yield memoryview(data), max(1, _count_rows(data))
 
