@@ -19,7 +19,7 @@ import numba
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile with numba. Sums may be reordered, so that they vectorise; NaN keeps its meaning."""
     options |= {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-    function.__qualname__ += f"_{_sources_hash(function.__module__)}"  # names its files in the cache
+    function.__qualname__ += f"_{sources_hash(function.__module__)}"  # names its files in the cache
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # a read-only install and home: nowhere to keep the cache
@@ -43,7 +43,7 @@ unsigned: Any = numba.uint64
 
 
 @cache
-def _sources_hash(module: str) -> str:
+def sources_hash(module: str) -> str:
     """A hash of the module's source, and of all the source that it imports from its own package."""
     package = Path(sys.modules[module.partition(".")[0]].__path__[0])
     sources: dict[Path, bytes] = {}

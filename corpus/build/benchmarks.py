@@ -7,20 +7,23 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from corpus.build import index_cache
 from corpus.build.sentinels import find_sentinels
 from corpus.build.settings import SourceSettings
 from corpus.errors import UserError
 from corpus.files.stores import locate
 from corpus.files.urls import public
+from corpus.jit import sources_hash
 from corpus.matching import LeakIndex
 from corpus.matching.leaks import Named
 from corpus.matching.months import month_starts
 from corpus.packed import Packed
-from corpus.readers import plan_source, read_piece
+from corpus.readers import SourcePlan, plan_source, read_piece
 from corpus.store.catalog import SCHEMA
 from corpus.store.manifest import Benchmark, checksum
 
 STRETCH_POINTS = 200  # of each leak, kept for the report
+CACHED_POINTS = 1_000_000  # a smaller index takes under a second to make
 
 
 @dataclass(frozen=True)
@@ -57,26 +60,37 @@ def index_benchmarks(sources: Sequence[SourceSettings]) -> Benchmarks:
     """No file is ever skipped here: "checked" has to mean against all of it."""
     if not sources:
         return Benchmarks()
-    records: list[Benchmark] = []
     ordered = sorted(dict.fromkeys(sources), key=lambda source: (source.title, source.source))
-    index = LeakIndex.build(pair for source in ordered for pair in _named_series(source, records))
-    return Benchmarks(tuple(records), index)
+    plans = [plan_source(source.source, source.options) for source in ordered]
+    if failures := [failure for plan in plans for failure in plan.failures]:
+        raise failures[0]
+    content = [(s.title, s.location, [p.key for p in plan.pieces]) for s, plan in zip(ordered, plans, strict=True)]
+    key = checksum(repr((sources_hash(__name__), np.__version__, content)).encode())
+    if cached := index_cache.load(key):
+        return cached
+
+    records: list[Benchmark] = []
+    index = LeakIndex.build(
+        named for source, plan in zip(ordered, plans, strict=True) for named in _named_series(source, plan, records)
+    )
+    benchmarks = Benchmarks(tuple(records), index)
+    if index.points >= CACHED_POINTS:
+        index_cache.save(key, benchmarks)
+    return benchmarks
 
 
-def _named_series(source: SourceSettings, records: list[Benchmark]) -> Iterator[Named]:
-    plan = plan_source(source.source, source.options)
-    if plan.failures:
-        raise plan.failures[0]
+def _named_series(source: SourceSettings, plan: SourcePlan, records: list[Benchmark]) -> Iterator[Named]:
     name, count, points = source.title, 0, 0
     for piece in plan.pieces:
-        for series in (one for one in read_piece(piece, covariates=True) if not one.categorical):
-            count, points = count + 1, points + int(np.isfinite(series.values).sum())
+        numeric = [series for series in read_piece(piece, covariates=True) if not series.categorical]
+        packed = Packed.of([series.values for series in numeric])
+        count, points = count + len(packed), points + int(np.isfinite(packed.values).sum())
+        found = find_sentinels(packed, np.ones(len(packed), bool))
+        for number, series in enumerate(numeric):
             item, months = f"{name}/{series.item_id}", month_starts(series)
             yield item, series.values, months
-            # A copy may have kept the series' sentinels, or have lost them, as it does in a build.
-            found = find_sentinels(Packed.of([series.values]), np.ones(1, bool))
-            if found.points[0]:
-                yield item, found.cleaned.values, months
+            if found.points[number]:  # a copy may have kept the sentinels, or have lost them, as in a build
+                yield item, found.cleaned[number], months
     if not points:
         raise UserError(f"{public(source.source)}: no values to check against")
     files = tuple(sorted(map(_sha256, {file for piece in plan.pieces for file in piece.files})))
