@@ -64,14 +64,18 @@ def index_benchmarks(sources: Sequence[SourceSettings]) -> Benchmarks:
     plans = [plan_source(source.source, source.options) for source in ordered]
     if failures := [failure for plan in plans for failure in plan.failures]:
         raise failures[0]
-    content = [(s.title, s.location, [p.key for p in plan.pieces]) for s, plan in zip(ordered, plans, strict=True)]
+    content = [
+        (s.title, s.location, [p.key for p in plan.pieces]) for s, plan in zip(ordered, plans, strict=True)
+    ]
     key = checksum(repr((sources_hash(__name__), np.__version__, content)).encode())
     if cached := index_cache.load(key):
         return cached
 
     records: list[Benchmark] = []
     index = LeakIndex.build(
-        named for source, plan in zip(ordered, plans, strict=True) for named in _named_series(source, plan, records)
+        named
+        for source, plan in zip(ordered, plans, strict=True)
+        for named in _named_series(source, plan, records)
     )
     benchmarks = Benchmarks(tuple(records), index)
     if index.points >= CACHED_POINTS:

@@ -1,4 +1,4 @@
-"""Indexes of excluded data, kept between builds in the user's cache folder. Without one, a build makes it anew."""
+"""Indexes of excluded data, kept between builds in the user's cache folder."""
 
 import hashlib
 import os

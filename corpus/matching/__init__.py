@@ -2,7 +2,7 @@
 
 The search for a benchmark's copies (`leaks`) has four steps:
 
-1. `fingerprints` picks windows of each series and of its resampled `views`, and `keys` hashes their shapes.
+1. `fingerprints` takes `landmarks` of each series and its resampled `views`, and `keys` hashes them.
 2. `table` finds the benchmark window that is most like a corpus window.
 3. `alignment` grows that pair of windows for as long as corpus = scale * benchmark + shift holds.
 4. `evidence` weighs the stretch in bits, and `search` accepts it as a copy if there are enough.

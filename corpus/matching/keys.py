@@ -43,8 +43,9 @@ FEWEST_MOVES = 3  # changes that are not 0. One step or one spike looks the same
 STEEPEST = 1e4  # of drift / (2 * mean|c - drift|). A steeper window is a straight line with rounding errors
 BUSY_MOVES = 14  # with fewer, as in sparse counts, many windows are identical and need their context
 CONTEXT_RADIUS = 32  # points on either side
-CONTEXT_CELLS = 16  # grid lines per unit of u, to which the context's projection is rounded
-CONTEXT_WEIGHTS = fixed_weights(1, 2 * CONTEXT_RADIUS)[0]
+CONTEXT_CELLS = 32  # grid lines per unit of u, to which the context's projection is rounded
+LARGEST_CELL = 2**23  # float32 counts no further
+CONTEXT_WEIGHTS = fixed_weights(1, 2 * CONTEXT_RADIUS)[0].astype(np.float32)
 
 VECTOR = 8  # float32 values in a vector register
 LANES = 17 * VECTOR  # windows in a batch. With a power of two, the rows would compete for the same cache sets
@@ -68,35 +69,44 @@ DIRECTIONS = _directions()
 
 
 class Lanes(NamedTuple):
-    """A batch of windows side by side, so that each step of the formula vectorises over the windows.
+    """Windows that wait for their fingerprints, side by side, so that each step of the formula vectorises.
 
-    Every array has a column for each window. Those with several rows are flat, and indexed through `_at`.
+    Each of their arrays has a column for each window. Those with several rows are flat, and indexed by `_at`.
     """
 
-    values: np.ndarray  # WINDOW_POINTS rows
+    tally: np.ndarray  # [WAITING, DONE]
+    fingerprints: np.ndarray  # the results
+    changes: np.ndarray  # CHANGES rows
     view_number: np.ndarray
     position: np.ndarray
+    surroundings: np.ndarray  # one random projection of the changes around the window, or 0
     drift: np.ndarray
     gain: np.ndarray  # 1 / (2 * mean|c - drift|)
-    moves: np.ndarray
     shape: np.ndarray  # CHANGES rows
-    inverse_norm: np.ndarray  # 1 / |shape|
     projections: np.ndarray  # PROJECTIONS rows, not yet divided by |shape|
     signs: np.ndarray
+    rank: np.ndarray
+    check: np.ndarray
 
 
-def empty_lanes() -> Lanes:
+WAITING, DONE = 0, 1
+
+
+def empty_lanes(fingerprints: np.ndarray) -> Lanes:
     return Lanes(
-        values=np.zeros(WINDOW_POINTS * LANES),
+        tally=np.zeros(2, np.int64),
+        fingerprints=fingerprints,
+        changes=np.zeros(CHANGES * LANES, np.float32),
         view_number=np.zeros(LANES, np.int64),
         position=np.zeros(LANES, np.int64),
-        drift=np.zeros(LANES),
-        gain=np.zeros(LANES),
-        moves=np.zeros(LANES),
+        surroundings=np.zeros(LANES, np.float32),
+        drift=np.zeros(LANES, np.float32),
+        gain=np.zeros(LANES, np.float32),
         shape=np.zeros(CHANGES * LANES, np.float32),
-        inverse_norm=np.zeros(LANES, np.float32),
         projections=np.zeros(PROJECTIONS * LANES, np.float32),
         signs=np.zeros(LANES, np.uint32),
+        rank=np.zeros(LANES, np.int32),
+        check=np.zeros(LANES, np.uint32),
     )
 
 
@@ -106,89 +116,93 @@ def _at(row: int, lane: int) -> np.uint64:
 
 
 @inlined
-def put_window(lanes: Lanes, lane: int, values: np.ndarray, centre: int, view: int, position: int) -> None:
-    """Copy the window around values[centre] into a lane."""
-    for t in range(WINDOW_POINTS):
-        lanes.values[_at(t, lane)] = values[unsigned(centre - HALF + t)]
-    lanes.view_number[unsigned(lane)], lanes.position[unsigned(lane)] = view, position
-
-
-@inner
-def append_fingerprints(lanes: Lanes, used: int, series: np.ndarray, out: np.ndarray, count: int) -> int:
-    """Write the fingerprints of the first `used` lanes to out[count:], and return the new count.
-
-    Windows without a shape get none. `series` is where the plain windows' context is read.
-    """
-    _project(lanes, (used + VECTOR - 1) // VECTOR * VECTOR)
-    for lane in range(used):
-        gain, moves = lanes.gain[lane], lanes.moves[lane]
-        view, centre = lanes.view_number[lane], lanes.position[lane]
-        if moves < FEWEST_MOVES or not gain * abs(lanes.drift[lane]) < STEEPEST:
-            continue
-        negate = lanes.signs[lane] & np.uint32(1)
-        sign = 1.0 - 2.0 * negate
-        signs = np.uint32((lanes.signs[lane] ^ np.uint32(0xFFFFFFFF * negate)) * np.uint32(SPREAD_SIGNS))
-        to_cosine = sign * lanes.inverse_norm[lane]
-        rank = int(RANK_ZERO + (RANK_ZERO - 1) * to_cosine * lanes.projections[_at(SIGNS, lane)])
-        check = 0
-        for d in range(SIGNS + 1, PROJECTIONS):
-            check = check << 8 | int(
-                CHECK_ZERO + (CHECK_ZERO - 1) * to_cosine * lanes.projections[_at(d, lane)]
-            )
-        context = 0
-        if moves < BUSY_MOVES and view == PLAIN and CONTEXT_RADIUS <= centre < len(series) - CONTEXT_RADIUS:
-            context = _context(series[centre - CONTEXT_RADIUS : centre + CONTEXT_RADIUS], sign * gain)
-        below_signs = rank << RANK_SHIFT | context << CONTEXT_SHIFT | view
-        fingerprint = out[unsigned(count)]
-        fingerprint.key = np.uint64(signs) << np.uint64(SIGNS_SHIFT) | np.uint64(below_signs)
-        fingerprint.check, fingerprint.position = check, centre
-        count += 1
-    return count
+def add_window(lanes: Lanes, changes: np.ndarray, first: int, step: int, view: int, position: int) -> None:
+    """Queue the window whose changes begin at `first`, and lie `step` apart."""
+    lane, moves = unsigned(lanes.tally[WAITING]), 0
+    for t in range(CHANGES):
+        change = changes[unsigned(first + t * step)]
+        lanes.changes[_at(t, np.int64(lane))] = change
+        moves += change != 0
+    if moves < FEWEST_MOVES:
+        return
+    surroundings, start = np.float32(0), first + HALF - CONTEXT_RADIUS
+    if moves < BUSY_MOVES and view == PLAIN and 0 <= start <= len(changes) - len(CONTEXT_WEIGHTS):
+        for t in range(len(CONTEXT_WEIGHTS)):
+            surroundings += changes[unsigned(start + t)] * CONTEXT_WEIGHTS[t]
+    lanes.view_number[lane], lanes.position[lane], lanes.surroundings[lane] = view, position, surroundings
+    lanes.tally[WAITING] += 1
+    if lanes.tally[WAITING] == LANES:
+        _empty_queue(lanes)
 
 
 @inlined
-def _context(around: np.ndarray, gain: float) -> int:
-    """The low bits of one random projection of the points around a window, in that window's units."""
-    total = 0.0
-    for t in range(len(around)):
-        total += (around[t] - around[CONTEXT_RADIUS]) * CONTEXT_WEIGHTS[t]
-    cell = total * (CONTEXT_CELLS * gain)
-    is_exact_integer = abs(cell) < 1e15  # not NaN, and within float64's 53 bits
-    return int(np.floor(cell)) & (2**CONTEXT_BITS - 1) if is_exact_integer else 0
+def finish_lanes(lanes: Lanes) -> int:
+    """How many of lanes.fingerprints are those of the windows added since the last call."""
+    _empty_queue(lanes)
+    count, lanes.tally[DONE] = lanes.tally[DONE], 0
+    return count
+
+
+@inner
+def _empty_queue(lanes: Lanes) -> None:
+    """Append the waiting windows' fingerprints. A straight line gets none."""
+    waiting, count = lanes.tally[WAITING], lanes.tally[DONE]
+    _project(lanes, (waiting + VECTOR - 1) // VECTOR * VECTOR)
+    for lane in range(waiting):
+        cell = lanes.surroundings[lane] * lanes.gain[lane] * CONTEXT_CELLS
+        context = int(abs(cell)) & (2**CONTEXT_BITS - 1) if abs(cell) < LARGEST_CELL else 0
+        below_signs = lanes.rank[lane] << RANK_SHIFT | context << CONTEXT_SHIFT | lanes.view_number[lane]
+        fingerprint = lanes.fingerprints[unsigned(count)]
+        fingerprint.key = np.uint64(lanes.signs[lane]) << np.uint64(SIGNS_SHIFT) | np.uint64(below_signs)
+        fingerprint.check, fingerprint.position = lanes.check[lane], lanes.position[lane]
+        count += lanes.gain[lane] * abs(lanes.drift[lane]) < STEEPEST
+    lanes.tally[WAITING], lanes.tally[DONE] = 0, count
 
 
 @inner
 def _project(lanes: Lanes, used: int) -> None:
-    """From the windows' values, fill in the rest of their lanes."""
-    values, shape, projections = lanes.values, lanes.shape, lanes.projections
+    """From the windows' changes, fill in the rest of their lanes."""
+    changes, shape, projections = lanes.changes, lanes.shape, lanes.projections
+    zero, one = np.float32(0), np.float32(1)
     for lane in range(used):
-        drift, deviations, moves = (values[_at(CHANGES, lane)] - values[_at(0, lane)]) / CHANGES, 0.0, 0.0
+        drift, deviations = zero, zero
         for t in range(CHANGES):
-            change = values[_at(t + 1, lane)] - values[_at(t, lane)]
-            deviations += abs(change - drift)
-            moves += 1.0 if change != 0 else 0.0
-        lanes.drift[lane], lanes.gain[lane], lanes.moves[lane] = drift, CHANGES / 2 / deviations, moves
+            drift += changes[_at(t, lane)] * np.float32(1 / CHANGES)
+        for t in range(CHANGES):
+            deviations += abs(changes[_at(t, lane)] - drift)
+        lanes.drift[lane], lanes.gain[lane] = drift, np.float32(CHANGES / 2) / deviations
     for t in range(CHANGES):
         for lane in range(used):
-            change = values[_at(t + 1, lane)] - values[_at(t, lane)]
-            u = np.float32((change - lanes.drift[lane]) * lanes.gain[lane])
-            shape[_at(t, lane)] = u / (np.float32(1) + abs(u))
-    for lane in range(used):
-        squares = np.float32(0)
-        for t in range(CHANGES):
-            squares += shape[_at(t, lane)] * shape[_at(t, lane)]
-        lanes.inverse_norm[lane] = np.float32(1) / np.sqrt(squares)
+            u = (changes[_at(t, lane)] - lanes.drift[lane]) * lanes.gain[lane]
+            shape[_at(t, lane)] = u / (one + abs(u))
     for d in range(PROJECTIONS):
         for lane in range(used):
-            projection = np.float32(0)
+            projection = zero
             for t in range(CHANGES):
                 projection += shape[_at(t, lane)] * DIRECTIONS[d, t]
             projections[_at(d, lane)] = projection
     for lane in range(used):
-        signs = np.uint32(0)
+        signs, negate = np.uint32(0), projections[_at(0, lane)] > 0
         for d in range(SIGNS):
-            signs |= np.uint32(projections[_at(d, lane)] > 0) << np.uint32(d)
-        lanes.signs[lane] = signs
+            signs |= np.uint32((projections[_at(d, lane)] > 0) != negate) << np.uint32(d)
+        lanes.signs[lane] = signs * np.uint32(SPREAD_SIGNS)
+    for lane in range(used):
+        squares, check = zero, np.uint32(0)
+        for t in range(CHANGES):
+            squares += shape[_at(t, lane)] * shape[_at(t, lane)]
+        to_cosine = (-one if projections[_at(0, lane)] > 0 else one) / np.sqrt(squares)
+        for d in range(SIGNS + 1, PROJECTIONS):
+            check = np.uint32(check << 8 | _code(to_cosine * projections[_at(d, lane)], CHECK_ZERO))
+        lanes.rank[lane], lanes.check[lane] = (
+            _code(to_cosine * projections[_at(SIGNS, lane)], RANK_ZERO),
+            check,
+        )
+
+
+@inlined
+def _code(cosine: np.float32, zero: int) -> np.int32:
+    """A whole number from 1 to 2 * zero - 1."""
+    return np.int32(np.float32(zero) + np.float32(zero - 1) * cosine)
 
 
 @inlined

@@ -41,7 +41,7 @@ from corpus.matching.views import (
 from corpus.matching.whole import WholeSeries
 from corpus.packed import Packed
 
-MATCHER_VERSION = 2  # raise it whenever the same inputs could match differently
+MATCHER_VERSION = 3  # raise it whenever the same inputs could match differently
 MOST_POINTS = 2**31  # positions and the tables' bucket starts have 32 bits
 INDEXED_AT_ONCE = 2**20  # points, whose fingerprints take 100 MB of room
 LEVEL_SAMPLE = 64  # values whose median is a series' level

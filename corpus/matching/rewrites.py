@@ -7,8 +7,9 @@ has a fingerprint at every landmark, like any corpus series. So a few probes of 
 import numpy as np
 
 from corpus.jit import inlined, inner, variable
-from corpus.matching.fingerprints import PROBE_LEAD, PROBE_LENGTH, PROBE_SPACING, SHORT, Workspace, probe
-from corpus.matching.keys import HALF, LANES, WINDOW_POINTS, append_fingerprints, put_window
+from corpus.matching.fingerprints import PROBE_LEAD, PROBE_LENGTH, PROBE_SPACING, SHORT, Workspace
+from corpus.matching.keys import HALF, WINDOW_POINTS, add_window, finish_lanes
+from corpus.matching.landmarks import best_landmark, mark, take_changes
 from corpus.matching.views import (
     FIRST_REWRITE,
     LOG_ABOVE_MINIMUM,
@@ -29,8 +30,7 @@ REWRITE_DENSITY = 1 / 4  # a view of n values is probed at this many times sqrt(
 
 @inner
 def rewrite_fingerprints(points: np.ndarray, origins: np.ndarray, work: Workspace) -> int:
-    """Fingerprint every rewritten view of these points, and return the count. It unloads the segment."""
-    lanes, count, used = work.lanes, variable(0), variable(0)
+    """Fingerprint every rewritten view of these points, and return the count."""
     for number in range(FIRST_REWRITE, MONDAY + WEEK):  # without stamps, any day may be the first Monday
         view, first_monday = min(number, MONDAY), max(number - MONDAY, 0)
         # A total begins after its first point.
@@ -43,26 +43,24 @@ def rewrite_fingerprints(points: np.ndarray, origins: np.ndarray, work: Workspac
         for index in range(probes):
             place = (2 * index + 1) * length // (2 * probes)
             first = max(min(place - PROBE_LEAD, length - WINDOW_POINTS), 0)
-            values = min(length - first, PROBE_LENGTH)
-            _load_view(side, first, values, work.filled)
-            centre, _ = probe(work, False, variable(1), variable(0), variable(1), variable(1), values)
-            if centre == 0 and length <= SHORT:  # its copy is short too, and so has all its windows
-                centre = HALF
-            if centre:
-                day = (first + centre) % WORKING_DAYS if view == MONDAY else 0
-                position = point_at(view, anchor, first + centre)
-                put_window(lanes, used, work.resampled, centre, view + day, position)
-                used += 1
-            if used == LANES:
-                count, used = append_fingerprints(lanes, used, work.filled, work.fingerprints, count), 0
-    return append_fingerprints(lanes, used, work.filled, work.fingerprints, count) if used else count
+            values = work.resampled[: min(length - first, PROBE_LENGTH)]
+            _load_view(side, first, values)
+            changes = work.other_changes[: take_changes(values, 1, work.other_changes)]
+            best = best_landmark(work.marks, 0, mark(changes, variable(1), work.marks), 1)
+            if best < 0 and length <= SHORT:  # its copy is short too, and so has all its windows
+                best = 0
+            if best >= 0:
+                centre = first + best + HALF
+                day = centre % WORKING_DAYS if view == MONDAY else 0
+                add_window(work.lanes, changes, best, 1, view + day, point_at(view, anchor, centre))
+    return finish_lanes(work.lanes)
 
 
 @inlined
-def _load_view(side: Side, first: int, values: int, out: np.ndarray) -> None:
+def _load_view(side: Side, first: int, out: np.ndarray) -> None:
     """As a corpus series is loaded: a gap repeats the last value. So in a total, a gap adds zero."""
     last = 0.0 if side.view_number == TOTALS else np.nan
-    for j in range(values):
+    for j in range(len(out)):
         value = value_at(side, first + j)
         if side.view_number == TOTALS:
             out[j] = last

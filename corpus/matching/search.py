@@ -18,9 +18,9 @@ from corpus.jit import inner, kernel, variable
 from corpus.matching.alignment import REACH, Aligned, grow
 from corpus.matching.evidence import ENOUGH, EXACT, evidence
 from corpus.matching.fingerprints import (
-    BENCHMARK_RADIUS,
-    CORPUS_RADIUS,
+    PROBE_LENGTH,
     SEGMENT,
+    Probing,
     Workspace,
     load_segment,
     most_fingerprints,
@@ -43,8 +43,8 @@ from corpus.matching.table import Table, find_pairs
 from corpus.matching.views import DIFFERENCES, PLAIN, TOTALS, Side, origin_for, room
 
 BOTH_PLAIN, BENCHMARK_VIEWS, CORPUS_FINER, PATCHED = PAIRINGS = 0, 1, 2, 3
-# Of a view's probes. The corpus is much the larger, so it gets fewer.
-BENCHMARK_DENSITY, CORPUS_DENSITY = 1 / 6, 1 / 8
+# The corpus is much the larger, so it gets fewer and shorter probes. Nearly any 48 values hold a landmark.
+BENCHMARK_PROBING, CORPUS_PROBING = Probing(1 / 6, PROBE_LENGTH), Probing(1 / 8, 48)
 # An agreement of more values that is no copy, such as a shared cycle, is not weighed again at every bend.
 LONG_AGREEMENT = 64
 
@@ -90,20 +90,21 @@ def benchmark_fingerprints(
 ) -> np.ndarray:
     """What a pairing needs of some benchmark series, with positions counted along `values`."""
     found, total = np.empty(2 * most_fingerprints(len(values)), FINGERPRINT), 0
+    fingerprints = work.lanes.fingerprints
     for series in range(len(offsets) - 1):
         for start in segment_starts(offsets[series + 1] - offsets[series]):
             first = offsets[series] + start
             segment = values[first : min(first + SEGMENT, offsets[series + 1])]
             load_segment(segment, work)
             if pairing == BENCHMARK_VIEWS:
-                count = view_fingerprints(len(segment), BENCHMARK_DENSITY, work)
-                total = _append(work.fingerprints[:count], first, found, total)
+                count = view_fingerprints(len(segment), BENCHMARK_PROBING, work)
+                total = _append(fingerprints[:count], first, found, total)
                 count = rewrite_fingerprints(segment, origins[series], work)
             elif pairing == PATCHED:
                 count = seeds(len(segment), variable(BENCHMARK_SEEDS), BENCHMARK_SHARE, BENCHMARK_TIES, work)
             else:
-                count = plain_fingerprints(len(segment), variable(BENCHMARK_RADIUS), work)
-            total = _append(work.fingerprints[:count], first, found, total)
+                count = plain_fingerprints(len(segment), work)
+            total = _append(fingerprints[:count], first, found, total)
     return found[:total]
 
 
@@ -122,20 +123,24 @@ def search(
 ) -> np.ndarray:
     """A HIT for each series that holds a copy."""
     hits, found = np.empty(len(offsets) - 1, HIT), 0
-    most_pairs, aligned = len(work.fingerprints), Aligned(np.empty(2 * REACH + 1), np.empty(2 * REACH + 1))
+    fingerprints = work.lanes.fingerprints
+    most_pairs, aligned = (
+        len(fingerprints),
+        Aligned(np.empty(2 * REACH + 1), np.empty(2 * REACH + 1)),
+    )
     scratch = Scratch(np.empty(most_pairs, np.int64), np.empty(most_pairs, np.int64), aligned)
     for series in range(len(offsets) - 1):
         x, hit, matched = values[offsets[series] : offsets[series + 1]], hits[found:], False
         for start in segment_starts(len(x)):
             points = min(SEGMENT, len(x) - start)
             load_segment(x[start : start + points], work)
-            count = plain_fingerprints(points, variable(CORPUS_RADIUS), work)
+            count = plain_fingerprints(points, work)
             for pairing in PAIRINGS:
                 if pairing == CORPUS_FINER:
-                    count = view_fingerprints(points, CORPUS_DENSITY, work)
+                    count = view_fingerprints(points, CORPUS_PROBING, work)
                 elif pairing == PATCHED:
                     count = seeds(points, variable(CORPUS_SEEDS), CORPUS_SHARE, CORPUS_TIES, work)
-                matched = _find_copy(x, start, work.fingerprints[:count], pairing, benchmark, scratch, hit)
+                matched = _find_copy(x, start, fingerprints[:count], pairing, benchmark, scratch, hit)
                 if matched:
                     break
             if matched:

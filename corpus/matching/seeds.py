@@ -19,6 +19,7 @@ from corpus.matching.keys import SIGNS_SHIFT
 
 # With these offsets, some whole seeds lie between every fifth point, and some between the weekends.
 BLOCK_OFFSETS, BLOCK_STARTS = (0, 1, 2, 3, 7, 8), (0, 15, 35, 50)
+IN_BLOCK = np.isin(np.arange(BLOCK_OFFSETS[-1] + 1), BLOCK_OFFSETS)
 SEED_BLOCKS = (1, 2, 4)
 SEED_CELLS, CELL_OFFSET = 512, 0.3819  # the offset keeps the ratios of small counts off the grid lines
 MIDDLE_CHECK = 0x88888888  # far from the edges of the table's check cells
@@ -34,13 +35,14 @@ COMMON = 8  # a seed that the benchmark has more often than this says nothing
 
 @inner
 def seeds(length: int, wanted: int, least_share: float, least_ties: float, work: Workspace) -> int:
-    """Put the loaded segment's seeds in work.fingerprints, and return their number."""
-    x, hashes, ties = work.filled, work.block_hashes, 0
+    """Put the loaded segment's seeds in work.lanes.fingerprints, and return their number."""
+    changes, hashes, places_kept, ties = work.changes, work.block_hashes, work.places, 0
     blocks, moving = length - BLOCK_OFFSETS[-1], 0
     for t in range(blocks):
-        hashes[t] = _block_hash(x, t)
+        hashes[t] = _block_hash(changes, t)
+    for t in range(blocks):
         moving += hashes[t] != 0
-        ties += x[t] == x[unsigned(t + 2)]
+        ties += changes[t] == -changes[unsigned(t + 1)]
     limit = np.uint32(2**16 * min(max(wanted / max(moving, 1), least_share), 1.0))
 
     count, mixed, have = 0, work.seed_hashes, 0
@@ -53,10 +55,10 @@ def seeds(length: int, wanted: int, least_share: float, least_ties: float, work:
                 mixed[t] = _mixed(mixed[t] + later[t])
         have, found = size, 0
         for t in range(places):  # every place is written, and mostly overwritten: that spares a branch
-            work.landmarks[unsigned(found)] = t
+            places_kept[unsigned(found)] = t
             found += (mixed[t] & np.uint32(0xFFFF) < limit) & (hashes[t] != 0)
-        for t in work.landmarks[:found]:
-            seed = work.fingerprints[unsigned(count)]
+        for t in places_kept[:found]:
+            seed = work.lanes.fingerprints[unsigned(count)]
             seed.key = scatter(np.uint64(mixed[t])) << np.uint64(SIGNS_SHIFT)
             seed.check, seed.position = MIDDLE_CHECK, t
             count += 1
@@ -66,16 +68,20 @@ def seeds(length: int, wanted: int, least_share: float, least_ties: float, work:
 
 
 @inlined
-def _block_hash(x: np.ndarray, t: int) -> np.uint32:
+def _block_hash(changes: np.ndarray, t: int) -> np.uint32:
     """0 for a flat block. A negated block has the same hash."""
-    spread, lean = 0.0, 0.0
-    for offset in BLOCK_OFFSETS:
-        difference = x[unsigned(t + offset)] - x[unsigned(t)]
-        spread, lean = spread + abs(difference), lean * np.e + difference
-    gain, hashed = np.copysign(SEED_CELLS / spread, lean) if spread > 0 else 0.0, np.uint32(0)
-    for offset in BLOCK_OFFSETS:
-        cell = np.int32((x[unsigned(t + offset)] - x[unsigned(t)]) * gain + (SEED_CELLS + CELL_OFFSET))
-        hashed = np.uint32((hashed + np.uint32(cell - SEED_CELLS)) * np.uint32(0x9E3779B1))
+    difference, spread, lean = np.float32(0), np.float32(0), np.float32(0)
+    for offset in range(BLOCK_OFFSETS[-1]):
+        difference += changes[unsigned(t + offset)]
+        if IN_BLOCK[offset + 1]:
+            spread, lean = spread + abs(difference), lean * np.float32(np.e) + difference
+    gain = np.copysign(np.float32(SEED_CELLS) / spread, lean) if spread > 0 else np.float32(0)
+    difference, hashed = np.float32(0), np.uint32(0)
+    for offset in range(BLOCK_OFFSETS[-1]):
+        difference += changes[unsigned(t + offset)]
+        if IN_BLOCK[offset + 1]:
+            cell = np.int32(difference * gain + np.float32(SEED_CELLS + CELL_OFFSET))
+            hashed = np.uint32((hashed + np.uint32(cell - SEED_CELLS)) * np.uint32(0x9E3779B1))
     return hashed
 
 

@@ -1,31 +1,33 @@
 """A sorted table of the benchmark's fingerprints, in which a corpus window finds its nearest.
 
-The keys' top bits choose a bucket of two to four fingerprints. Each bucket has two 64-bit Bloom filters, and
-most look-ups end there. The loose filter knows which signs the bucket holds. The tight one also knows their
-checks roughly, and so turns more strangers away, but also a copy that was rounded heavily.
+The table is far larger than the CPU's cache. So a Bloom filter of a few bytes a fingerprint stands before it,
+and most look-ups end there. It holds each fingerprint's signs alone, for loose look-ups, and its signs with
+its check's cell, for tight ones. Those turn more strangers away, but also a copy that was rounded heavily.
+Past the filter, the keys' top bits choose a bucket of two to four fingerprints.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from corpus.jit import inlined, inner, unsigned
+from corpus.jit import inlined, inner, unsigned, variable
 from corpus.matching.hashing import scatter
 from corpus.matching.keys import CHECKS, SIGNS_SHIFT, distance, signs_of
 
-LOOSE, TIGHT = 0, 1  # the columns of Table.filters
 # The largest `distance` of a pair: each cosine may be off by about 0.06 or 0.03. Strangers average 10,000.
 LOOSE_DISTANCE, TIGHT_DISTANCE = 300, 60
 NEIGHBOURS = 4  # tried on either side of a key, so that a crowd of equal signs costs no more
-CHECK_CELL = 0xF0F0F0F0  # the tight filter sees the top half of each byte of a check
+CHECK_CELL = 0xF0F0F0F0  # a tight look-up sees the top half of each byte of a check
 CHECK_SLACK = 2  # and admits a check whose bytes are off by this much
-FEWEST_BUCKET_BITS, MOST_BUCKET_BITS = 4, 26  # at most 1.3 GB of buckets
+NO_CHECK = 0  # that of a loose look-up. No window has it, since four of its cosines would be near -1
+FEWEST_BUCKET_BITS, MOST_BUCKET_BITS = 4, 26  # at most 1.3 GB of buckets and filter
+WORDS_A_BUCKET = 2  # of the filter: about 12 bits for each entry, of which a fingerprint makes 3.4
 
 
 class Table(NamedTuple):
     fingerprints: np.ndarray  # sorted by key
     bucket_starts: np.ndarray  # [buckets + 1] indexes into them
-    filters: np.ndarray  # [buckets, 2]
+    filter: np.ndarray  # 64-bit words
 
 
 def sorted_table(fingerprints: np.ndarray) -> Table:
@@ -34,9 +36,9 @@ def sorted_table(fingerprints: np.ndarray) -> Table:
     for field in ("key", "check", "position"):
         fingerprints[field] = fingerprints[field][order]
     bits = min(max(len(fingerprints).bit_length() - 2, FEWEST_BUCKET_BITS), MOST_BUCKET_BITS)
-    sizes, filters = np.zeros(2**bits + 1, np.uint32), np.zeros((2**bits, 2), np.uint64)
-    _fill_buckets(fingerprints, sizes[1:], filters)
-    return Table(fingerprints, sizes.cumsum(dtype=np.uint32), filters)
+    sizes, words = np.zeros(2**bits + 1, np.uint32), np.zeros(WORDS_A_BUCKET * 2**bits, np.uint64)
+    _fill(fingerprints, sizes[1:], words)
+    return Table(fingerprints, sizes.cumsum(dtype=np.uint32), words)
 
 
 @inlined
@@ -46,24 +48,30 @@ def _bucket_shift(buckets: int) -> np.uint64:
 
 
 @inner
-def _fill_buckets(fingerprints: np.ndarray, sizes: np.ndarray, filters: np.ndarray) -> None:
-    shift = _bucket_shift(len(filters))
+def _fill(fingerprints: np.ndarray, sizes: np.ndarray, words: np.ndarray) -> None:
+    shift = _bucket_shift(len(sizes))
     for fingerprint in fingerprints:
-        key, bucket = fingerprint.key, fingerprint.key >> shift
-        sizes[bucket] += 1
-        filters[bucket, LOOSE] |= _filter_bits(key, 0)
+        sizes[fingerprint.key >> shift] += 1
+        word, bits = _filter_place(fingerprint.key, variable(NO_CHECK), len(words))
+        words[word] |= bits
         for corner in range(2**CHECKS):  # each byte moved up or down: every cell that a near check can be in
             check = np.int64(fingerprint.check)
             for byte in range(CHECKS):
                 check += (CHECK_SLACK if corner >> byte & 1 else -CHECK_SLACK) << 8 * byte
-            filters[bucket, TIGHT] |= _filter_bits(key, check)
+            word, bits = _filter_place(fingerprint.key, check, len(words))
+            words[word] |= bits
 
 
 @inlined
-def _filter_bits(key: np.uint64, check: int) -> np.uint64:
-    """Two bits of 64, numbered by the lowest and highest six bits of a hash of the signs and the check."""
-    hashed = scatter(signs_of(key) << np.uint64(SIGNS_SHIFT) | np.uint64(check & CHECK_CELL))
-    return np.uint64(1) << (hashed & np.uint64(63)) | np.uint64(1) << (hashed >> np.uint64(58))
+def _filter_place(key: np.uint64, check: int, words: int) -> tuple[np.uint64, np.uint64]:
+    """One word of the filter, so that a look-up reads memory once, and four of its bits."""
+    hashed, bits = (
+        scatter(signs_of(key) << np.uint64(SIGNS_SHIFT) | np.uint64(check & CHECK_CELL)),
+        np.uint64(0),
+    )
+    for shift in (40, 46, 52, 58):
+        bits |= np.uint64(1) << (hashed >> np.uint64(shift) & np.uint64(63))
+    return hashed & np.uint64(words - 1), bits
 
 
 @inner
@@ -76,22 +84,25 @@ def find_pairs(
     loosely, so that a heavily rounded copy is found. Loose pairs are mostly strangers that cost an alignment
     each, so the more fingerprints a series has, the smaller their share: all, 1 in 2 or 1 in 8.
 
-    The table is far larger than the CPU's cache. The first two loops have no branches, so that the memory
-    reads of many look-ups are under way at once.
+    The first four loops are short and have no branches, so that many reads of memory are under way at once.
     """
-    loose_every = 1 if len(wanted) < 128 else 2 if len(wanted) < 256 else 8
-    shift, passed = _bucket_shift(len(table.filters)), 0
+    loose_every = 1 if len(wanted) < 96 else 2 if len(wanted) < 192 else 8
+    shift, words, passed = _bucket_shift(len(table.bucket_starts) - 1), table.filter, 0
     for i in range(len(wanted)):
-        key, kind = wanted[i].key, _filter_for(i, some_loosely, loose_every)
-        bits = _filter_bits(key, np.int64(wanted[i].check) * (kind == TIGHT))
+        check = NO_CHECK if _is_loose(i, some_loosely, loose_every) else np.int64(wanted[i].check)
+        ours[i], theirs[i] = _filter_place(wanted[i].key, check, len(words))
+    for i in range(len(wanted)):
+        word, bits = words[unsigned(ours[i])], np.uint64(theirs[i])
+        theirs[i] = word & bits == bits
+    for i in range(len(wanted)):
         ours[unsigned(passed)] = i
-        passed += table.filters[key >> shift, unsigned(kind)] & bits == bits
+        passed += theirs[i]
     for n in range(passed):  # only to bring each bucket into the cache
         theirs[n] = table.fingerprints[table.bucket_starts[wanted[ours[n]].key >> shift]].check
     pairs = 0
     for n in range(passed):
         i = ours[n]
-        limit = LOOSE_DISTANCE if _filter_for(i, some_loosely, loose_every) == LOOSE else TIGHT_DISTANCE
+        limit = LOOSE_DISTANCE if _is_loose(i, some_loosely, loose_every) else TIGHT_DISTANCE
         nearest = _nearest(table, np.int64(wanted[i].key >> shift), wanted[i].key, wanted[i].check, limit)
         ours[pairs], theirs[pairs] = i, nearest
         pairs += nearest >= 0
@@ -99,9 +110,9 @@ def find_pairs(
 
 
 @inlined
-def _filter_for(index: int, some_loosely: bool, loose_every: int) -> int:
-    """LOOSE or TIGHT. `loose_every` is a power of two, so that a mask takes the remainder."""
-    return LOOSE if some_loosely & (index & (loose_every - 1) == 0) else TIGHT
+def _is_loose(index: int, some_loosely: bool, loose_every: int) -> bool:
+    """`loose_every` is a power of two, so that a mask takes the remainder."""
+    return some_loosely & (index & (loose_every - 1) == 0)
 
 
 @inlined
