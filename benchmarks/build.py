@@ -26,9 +26,7 @@ import pyarrow as pa
 import tensorstore as ts
 
 import synth
-from corpus.build.benchmarks import index_benchmarks
 from corpus.build.duplicates import KEY_NAMES, Duplicates
-from corpus.build.settings import SourceSettings
 from corpus.store.shards import array_metadata
 from pipelines.building import build
 
@@ -77,12 +75,14 @@ def copy_to_zarr(source: Path, out: Path) -> None:
 
 def ratio(scratch: Path, exclude: str, points: float) -> None:
     generate(scratch / "warm", 1)
-    build(scratch / "warm-corpus", {"datasets": [scratch / "warm"], "exclude": [exclude]})  # compiles
+    build(
+        scratch / "warm-corpus", {"datasets": [scratch / "warm"], "exclude": [exclude]}
+    )  # compiles, indexes
     points = generate(scratch / "source", points)
     stages = {
         "read + write": lambda: copy_to_zarr(scratch / "source", scratch / "out"),
         "build": lambda: build(scratch / "out", {"datasets": [scratch / "source"], "exclude": [exclude]}),
-        "of which index": lambda: index_benchmarks([SourceSettings(source=exclude)]),
+        "unchecked": lambda: build(scratch / "out", {"datasets": [scratch / "source"]}),
     }
     seconds: dict[str, list[float]] = {name: [] for name in stages}
     for _ in range(3):
@@ -91,15 +91,11 @@ def ratio(scratch: Path, exclude: str, points: float) -> None:
             stage()
             seconds[name].append(time.process_time() - started)
             shutil.rmtree(scratch / "out", ignore_errors=True)
-    floor, whole, index = (float(np.median(times)) for times in seconds.values())
     print(f"{points / 1e6:.0f}M points, median of 3")
-    print(f"read + write  {floor:6.2f} CPU-s  {points / floor / 1e6:5.1f}M points/CPU-s")
-    print(
-        f"build         {whole:6.2f} CPU-s  {points / whole / 1e6:5.1f}M points/CPU-s  {whole / floor:.2f}x"
-    )
-    print(
-        f"  of which {index:.2f} CPU-s index the benchmark, once; without that {(whole - index) / floor:.2f}x"
-    )
+    medians = {name: float(np.median(times)) for name, times in seconds.items()}
+    for name, median in medians.items():
+        rate, times = points / median / 1e6, median / medians["read + write"]
+        print(f"{name:13} {median:6.2f} CPU-s  {rate:5.1f}M points/CPU-s  {times:.2f}x")
 
 
 def family_of(pid: int) -> list[int]:

@@ -13,6 +13,7 @@ from corpus.build.settings import BuildSettings
 from corpus.files.folder import Folder
 from corpus.files.overlap import refuse_overlap
 from corpus.files.stores import FIRST_CONTACT
+from corpus.store.manifest import Manifest
 from corpus.tasks import MapTasks
 from pipelines import synthetic
 from pipelines.commands.terminal import duration, progress, say
@@ -58,6 +59,16 @@ def build_and_report(
     report(built, time.monotonic() - started)
 
 
+def report_leak_check(manifest: Manifest) -> None:
+    against = ", ".join(benchmark.name for benchmark in manifest.checked_against)
+    if any(dataset.origin == "real" for dataset in manifest.datasets):
+        say(
+            f"leaks   checked against {against}"
+            if against
+            else "leaks   unchecked (see the build's --exclude)"
+        )
+
+
 def report(built: Built, seconds: float) -> None:
     """What was inferred, then the counts."""
     manifest = built.corpus.manifest
@@ -83,11 +94,9 @@ def report(built: Built, seconds: float) -> None:
     )
     by_tier = [sum(counts) for counts in zip(*(part.kept_series for part in manifest.parts), strict=True)]
     points = sum(sum(part.kept_points) for part in manifest.parts)
-    against = ", ".join(benchmark.name for benchmark in manifest.checked_against)
     say(f"series  {statuses.total():,} read: {statuses['kept']:,} kept ({points:,} points){others}")
     say(f"tiers   {'  '.join(f'{tier}: {count:,}' for tier, count in enumerate(by_tier, 1))}")
-    if any(dataset.origin == "real" for dataset in manifest.datasets):
-        say(f"leaks   checked against {against}" if against else "leaks   unchecked (see --exclude)")
+    report_leak_check(manifest)
     if built.sentinels:
         fate = "were kept" if manifest.recipe["keep_sentinels"] else "became gaps (see --keep-sentinels)"
         say(f"codes   {built.sentinels:,} values such as -9999 {fate}")

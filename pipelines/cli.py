@@ -14,6 +14,7 @@ COMMANDS = {
     "synth": "generate synthetic series",
     "audit": "summarise or query a corpus",
     "verify": "check every part of a corpus",
+    "export": "write a corpus's kept series as Parquet or Arrow",
     "pretrain": "train a Kairos model on a corpus",
     "evaluate": "score a model on a benchmark or on your own file",
     "forecast": "forecast the series in a file",

@@ -79,6 +79,7 @@ def test_the_jobs_build_generate_train_and_evaluate(job, tmp_path):
     [
         ("build_corpus.py", "absent.csv --out corpus"),
         ("generate_synthetic.py", "--series 3"),
+        ("export_corpus.py", "absent --out files"),
         ("pretrain.py", "absent --out run"),
         ("evaluate.py", "absent --gift-eval absent"),
     ],

@@ -11,6 +11,7 @@ import pytest
 
 from corpus import Corpus, UserError
 from corpus.files.folder import Folder
+from corpus.matching import LeakIndex
 from corpus.store.verify import verify
 from pipelines.building import build
 from pipelines.cli import main
@@ -260,3 +261,26 @@ def test_a_bad_file_stops_the_build_by_name_or_is_skipped_and_recorded(save, wal
     (folder / "3_empty.csv").unlink()
     with pytest.raises(UserError, match=r"2_bad\.tsf"):
         build(out, {"datasets": [folder]})
+
+
+def test_the_index_of_excluded_data_is_kept_and_used_only_while_it_is_sound_and_current(
+    save, walks, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("corpus.build.benchmarks.CACHED_POINTS", 1)
+    monkeypatch.setattr("corpus.build.index_cache.MOST_KEPT", 1)
+    made, make = [], LeakIndex.build
+    monkeypatch.setattr(LeakIndex, "build", lambda series: made.append(1) or make(series))
+    series = walks(0, 2)
+
+    def leaks(out, excluded):
+        corpus = build(tmp_path / out, {"datasets": [save("a", series)], "exclude": [save("b", [excluded])]})
+        return corpus.sql("SELECT item_id FROM series WHERE status = 'leak'")[0].to_pylist(), len(made)
+
+    assert leaks("first", series[0]) == leaks("second", series[0]) == (["s0"], 1)
+    assert leaks("changed", series[1]) == (["s1"], 2)
+    (kept,) = (tmp_path / "cache").rglob("*.pickle")
+    kept.write_bytes(kept.read_bytes().replace(b"b/s0", b"b/s9"))
+    assert leaks("damaged", series[1]) == (["s1"], 3)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(kept))  # nothing can be written below a file
+    assert leaks("uncached", series[1]) == (["s1"], 4)
