@@ -107,16 +107,18 @@ SELECT dataset, item_id,
         WHEN old.used AND NOT new.used THEN 'rejected'
         WHEN new.used AND NOT old.used THEN 'restored'
         WHEN old.content <> new.content OR old.status <> new.status THEN 'changed'
+        WHEN abs(old.entropy - new.entropy) > 1e-6 THEN 'changed'  -- its last bits differ from CPU to CPU
         WHEN old.tier <> new.tier THEN 'retiered' END AS change,
     old.status AS old_status, new.status AS status, old.tier AS old_tier, new.tier AS tier,
     old.series_id AS old_series_id, new.series_id AS series_id
 FROM old FULL JOIN new USING (dataset, item_id, namesake) WHERE change IS NOT NULL
 """
 COMPARED = """
-SELECT dataset, item_id, series_id, status, tier, status IN ('kept', 'covariate') AS used,
-    hash([hash(freq), hash(start), hash(length), hash(missing), hash(minimum), hash(maximum), hash(entropy),
+SELECT dataset, item_id, series_id, status, tier, entropy, status IN ('kept', 'covariate') AS used,
+    hash([hash(freq), hash(start), hash(length), hash(missing), hash(minimum), hash(maximum),
         hash(role), hash(categorical)]) AS content,
-    row_number() OVER (PARTITION BY dataset, item_id ORDER BY start, length, content, status) AS namesake
+    row_number() OVER (PARTITION BY dataset, item_id ORDER BY start, length, content, status, entropy)
+        AS namesake
 {rows}"""
 FORMAT_1 = """SELECT *, NULL::VARCHAR AS group_id, NULL::VARCHAR AS group_name, 'target' AS role,
     false AS categorical {rows}"""
