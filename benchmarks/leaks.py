@@ -5,7 +5,8 @@
 Half of the datasets play the benchmark. Their series are disguised and searched for, and count as found
 only if the match names a series with the same content. The other datasets are the bystanders, and then
 the halves change places. The matcher was tuned with the first half as the benchmark: --second-half plants
-copies of the other. Datasets that are known to share series must be on the same side: --related.
+copies of the other, and --benchmark those of another folder, with all the datasets as bystanders. Datasets
+that are known to share series must be on the same side: --related.
 """
 
 import argparse
@@ -182,22 +183,28 @@ def false_matches(benchmark: list[tuple[str, Series]], bystanders: list[tuple[st
     )
 
 
+def named_series(folder: Path) -> list[tuple[str, Series]]:
+    return [
+        (f"{path.name}/{one.item_id}", one) for path in sorted(folder.iterdir()) for one in read_series(path)
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="a folder of datasets")
     parser.add_argument("--copies", type=int, default=1000, help="per disguise")
     parser.add_argument("--related", nargs="+", default=[], help="groups of dataset name prefixes")
     parser.add_argument("--second-half", action="store_true", help="plant copies of the other datasets")
+    parser.add_argument("--benchmark", type=Path, help="plant copies of this folder's datasets instead")
     args = parser.parse_args()
-    datasets = [
-        [(f"{path.name}/{series.item_id}", series) for series in read_series(str(path))]
-        for path in sorted(args.data.iterdir())
-    ]
+    everything = named_series(args.data)
     alias = {prefix[:3]: group[:3] for group in args.related for prefix in group.split(",")}
-    source = {name: alias.get(name[:3], name[:3]) for dataset in datasets for name, _ in dataset}
+    source = {name: alias.get(name[:3], name[:3]) for name, _ in everything}
     first = sorted(set(source.values()))[args.second_half :: 2]
-    benchmark = [item for dataset in datasets for item in dataset if source[item[0]] in first]
-    bystanders = [item for dataset in datasets for item in dataset if source[item[0]] not in first]
+    benchmark = [item for item in everything if source[item[0]] in first]
+    bystanders = [item for item in everything if source[item[0]] not in first]
+    if args.benchmark:
+        benchmark, bystanders = named_series(args.benchmark), everything
 
     for title, cases in (("all disguises", CASES), ("all rewrites", REWRITTEN), ("all harder ones", HARDER)):
         results = {
