@@ -98,13 +98,13 @@ class Forecaster:
         given = self._checked(covariates, arrays, horizon)
         floors = np.array([0 if clamp and not (x[x < 0] > -np.inf).any() else -np.inf for x in arrays], float)
 
-        def alone(batch: Tensor) -> Forecast:
+        def alone(batch: Tensor, flip: bool) -> Forecast:
             return forecast_alone(batch, horizon, self.model, flip, self.rollout, self.intervention)
 
         results = outputs.empty(len(arrays), horizon)
         for rows, batch in self._batches(arrays):
             with threads_for(self.model, batch.numel()):
-                forecast = alone(batch)
+                forecast = alone(batch, flip)
                 beside = {index: given[row] for index, row in enumerate(rows) if row in given}
                 if views := ViewBatch.find([arrays[row] for row in rows], beside, config.context):
                     self._blend(forecast, batch, views.to(self._to_device), alone)
@@ -173,13 +173,14 @@ class Forecaster:
         return checked
 
     def _blend(
-        self, own: Forecast, batch: Tensor, views: ViewBatch, alone: Callable[[Tensor], Forecast]
+        self, own: Forecast, batch: Tensor, views: ViewBatch, alone: Callable[[Tensor, bool], Forecast]
     ) -> None:
         """Replace the quantiles of the rows that have views. Each view is rolled out before the blend."""
         assert self.model.blending
         scale, quantiles = Scale.of(batch[views.rows]), own.quantiles[views.rows]
         deciles = scale.standardise(quantiles[:, DECILES].flatten(1)).view_as(quantiles[:, DECILES])
-        of_views = alone(views.histories.flatten(0, 1).double()).quantiles[:, DECILES].float()
+        # No flip: the blend already averages, and on validation the flip added nothing to it.
+        of_views = alone(views.histories.flatten(0, 1).double(), False).quantiles[:, DECILES].float()
         blend = scale.restore(self.model.blending(deciles, of_views, views).sort(1).values)
         own.quantiles[views.rows] = with_deciles(quantiles, blend)
 

@@ -67,7 +67,7 @@ def relevant(covariates: list[Covariate], target: np.ndarray, whiten: Filter) ->
         covariates, terms = [covariates[i] for i in best], [terms[i] for i in best]
     design = Design.of(terms).since(start)
     ridge = fit_ridge(
-        whiten(design.features), white, design.sizes, np.where(design.main, *SCREENING_HURDLES), whiten, False
+        whiten(design.features), white, design.sizes, np.where(design.main, *SCREENING_HURDLES), whiten, True
     )
     return [
         each for each, own in zip(covariates, design.owners, strict=True) if own @ np.abs(ridge.coefficients)

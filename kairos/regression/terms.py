@@ -17,8 +17,7 @@ OUTLIER = 6.0  # deviations beyond which a covariate's value is clipped
 REACH = 0.5  # deviations by which an effect is extended past the values that the history saw
 MOST_CATEGORIES = 32  # with an effect of their own; the others share one
 LAG_MARGIN = 1.0  # by which a lag's z score must exceed the largest that luck would give
-KNOWN_LAG_GAIN = 1.2  # a known covariate's lag must beat lag 0 by this factor, as averages cover short ones
-PAST_LAG_SHARE = 0.5  # a past covariate that only moves with the target has lags far weaker than its lag 0
+LAG_GAIN = 1.2  # a lag must beat lag 0 by this factor: series that merely move together misled on validation
 
 
 class Term(NamedTuple):
@@ -105,7 +104,7 @@ def from_numbers(rows: np.ndarray, target: np.ndarray, whiten: Filter, day: int)
         missing, seen = np.isnan(gappy), gappy[:points]
         is_flag = not ((seen > np.fmin.reduce(seen)) & (seen < np.fmax.reduce(seen))).any()
         past = missing[points:].all()
-        leads = lag > 0 and gain > (PAST_LAG_SHARE if past else KNOWN_LAG_GAIN)
+        leads = lag > 0 and gain > LAG_GAIN
         for delay in [0] * (not past) + [lag] * bool(leads):
             kind = Covariate if is_flag else Number
             covariates.append(kind(delayed(values, delay), delayed(missing, delay)[points:], outside, day))
