@@ -6,7 +6,7 @@ python -m benchmarks.validation MODEL DATA/train [--rollout median] [--by-task]
 import argparse
 import hashlib
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -74,18 +74,28 @@ def draw_windows(series: list[np.ndarray], horizon: int, season: int, count: int
     return windows
 
 
+def suite_windows(
+    data: Path, cache: Path, terms: Collection[str], times: int
+) -> Iterator[tuple[tuple[str, str], list[Window]]]:
+    """Each task's dataset and term, and its windows."""
+    for name, (short, season) in HELD_OUT.items():
+        series = read_dataset(data / name, cache)
+        for term in terms:
+            if term == "short" or season >= 24:
+                yield (
+                    (name, term),
+                    draw_windows(series, short * TERM_FACTORS[term], season, WINDOWS[term] * times),
+                )
+
+
 def score_suite(
     model: Model, data: Path, cache: Path, terms: Collection[str], times: int
 ) -> dict[tuple[str, str], Result]:
     """By dataset and term."""
     results = {}
-    for name, (short, season) in HELD_OUT.items():
-        series, predict = read_dataset(data / name, cache), partial(model.predict, season=season)
-        for term in terms:
-            if term == "short" or season >= 24:
-                horizon = short * TERM_FACTORS[term]
-                windows = draw_windows(series, horizon, season, WINDOWS[term] * times)
-                results[name, term] = score(predict, windows, horizon, season)
+    for (name, term), windows in suite_windows(data, cache, terms, times):
+        horizon, season = len(windows[0].target), HELD_OUT[name][1]
+        results[name, term] = score(partial(model.predict, season=season), windows, horizon, season)
     return results
 
 

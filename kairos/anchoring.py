@@ -53,16 +53,16 @@ class Anchoring(nn.Module):
         self.register_buffer("smoothing", torch.cat(smoothing, 1), persistent=False)
 
     @torch.no_grad()
-    def find(self, values: Tensor, observed: Tensor, tokens: int) -> tuple[Anchors, Tensor]:
-        """The anchors, and which bands [batch, bands] the history is long enough for."""
+    def find(self, values: Tensor, observed: Tensor, tokens: int) -> Anchors:
         with torch.autocast(values.device.type, enabled=False):
             periods = find_periods(values, observed, self.config.context, self.calendar)
-            return find_anchors(values, observed, periods, tokens, self.config.forecast_patch), periods.usable
+            return find_anchors(values, observed, periods, tokens, self.config.forecast_patch)
 
-    def forward(self, tokens: Tensor, patches: Tensor, anchors: Anchors, usable: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, patches: Tensor, anchors: Anchors) -> Tensor:
         """Quantiles, from decoded tokens [batch, tokens, width] and the head's [batch, tokens, 9, patch]."""
         gates = self.gates(torch.cat([tokens, anchors.features], -1)).float()
         choice, widening, log_scale, strengths = gates.split(tuple(GATES.values()), -1)
+        usable = anchors.usable
         with torch.autocast(tokens.device.type, enabled=False):
             allowed = F.pad(usable.repeat_interleave(KINDS, 1), (0, 1), value=True)  # the last: no anchor
             shares = choice.masked_fill(~allowed[:, None], -torch.inf).softmax(-1)[..., :-1]

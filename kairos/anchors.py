@@ -36,6 +36,7 @@ class Anchors(NamedTuple):
     drift: Tensor  # [batch, tokens, bands, patch] the latest change from cycle to cycle, continued
     misses: Tensor  # [batch, anchors, decays] by how much each anchor missed the recent points
     features: Tensor  # [batch, tokens, FEATURES]
+    usable: Tensor  # [batch, bands] those that the history is long enough for
 
 
 class Averages(NamedTuple):
@@ -77,7 +78,8 @@ def find_anchors(values: Tensor, observed: Tensor, periods: Periods, tokens: int
     paths, spread, seen, drift = (
         x[..., RECENT:].unflatten(-1, (tokens, patch)).transpose(1, 2) for x in (paths, spread, seen, drift)
     )
-    return Anchors(paths, spread, drift, misses, _features(periods, error, shape_error, paths, spread, seen))
+    features = _features(periods, error, shape_error, paths, spread, seen)
+    return Anchors(paths, spread, drift, misses, features, periods.usable)
 
 
 def _averages(filled: Tensor, weight: Tensor, period: Tensor, points: int) -> Averages:

@@ -27,6 +27,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "rope_base": 200.0,
         "seasonal_anchors": True,
         "covariates": True,
+        "summary": True,
         "rollout": "extend",
     },
     "mini": {},
@@ -71,6 +72,7 @@ class KairosConfig(BaseModel):
     forecast_patch: PositiveInt = 64
     seasonal_anchors: bool = False  # ours, not the paper's
     covariates: bool = False  # ours too: the model can use covariates and related series
+    summary: bool = False  # ours: trends, bands and tails from measures of the history (summary.py)
 
     # These act on forecasts only, and not in training.
     rollout: Rollout = "paths"

@@ -1,7 +1,9 @@
 """From a few quantiles of each step to any quantile, the mean, and the sum over the horizon.
 
 Between its known levels, and beyond them, a step's quantile function is linear in the level's logit, which
-makes its tails exponential. Any quantile and the mean are therefore weighted sums of the known quantiles.
+makes its tails exponential. Any quantile and the integral are therefore weighted sums of the known quantiles.
+Fifteen levels fix the mean of rare demand only to a tenth, so the mean is that integral plus a `lean`, which
+is in deviations.
 
 The sum of the steps needs one number more, the `dependence` r: the mean correlation of two steps' errors.
 With m and d a step's mean and deviation, and Q its quantile at a level whose normal quantile is z,
@@ -32,11 +34,13 @@ USUAL_DEPENDENCE = 0.3  # for a model that has not learned it
 
 class Forecast(NamedTuple):
     quantiles: Tensor  # [batch, LEVELS, steps], sorted
+    lean: Tensor  # [batch, steps]
     dependence: Tensor  # [batch, steps], of the steps up to each
 
     @classmethod
     def of_deciles(cls, deciles: Tensor) -> "Forecast":
-        return cls(with_tails(deciles), torch.full_like(deciles[:, 0], USUAL_DEPENDENCE))
+        lean = torch.zeros_like(deciles[:, 0])
+        return cls(with_tails(deciles), lean, lean + USUAL_DEPENDENCE)
 
     def stretched(self, factor: float) -> "Forecast":
         """With every quantile this many times as far from the median."""
@@ -86,26 +90,29 @@ def quantiles_at(quantiles: Tensor, levels: Sequence[float]) -> Tensor:
     """[batch, LEVELS, steps] -> [batch, levels, steps], for levels within the range of LEVELS."""
     weights = interpolation(LEVELS, levels)
     below, above = (weights > 0).int().argmax(1), len(LEVELS) - 1 - (weights > 0).flip(1).int().argmax(1)
-    share = weights.gather(1, above[:, None]).to(quantiles)
+    share = weights.gather(1, above[:, None]).to(quantiles, non_blocking=True)
+    below, above = (index.to(quantiles.device, non_blocking=True) for index in (below, above))
     return torch.lerp(quantiles[:, below], quantiles[:, above], share)
 
 
-def moments(quantiles: Tensor) -> tuple[Tensor, Tensor]:
+def moments(quantiles: Tensor, lean: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Each step's mean and deviation [batch, 1, steps], from [batch, LEVELS, steps]."""
-    first, second = (weights.to(quantiles) for weights in _moment_weights())
+    first, second = (weights.to(quantiles, non_blocking=True) for weights in _moment_weights())
     median = quantiles[:, MIDDLE, None]
     offsets = quantiles - median
-    variance = (second @ offsets * offsets).sum(1, keepdim=True)
-    return median + first @ offsets, variance.clamp_min(0).sqrt()
+    deviation = (second @ offsets * offsets).sum(1, keepdim=True).clamp_min(0).sqrt()
+    return median + first @ offsets + (0 if lean is None else lean[:, None] * deviation), deviation
 
 
-def running_totals(quantiles: Tensor, dependence: Tensor, levels: Sequence[float]) -> Tensor:
-    """Quantiles [batch, levels, steps] of the sum up to each step. `dependence` is [batch, steps]."""
-    mean, deviation = moments(quantiles)
+def running_totals(
+    quantiles: Tensor, mean: Tensor, deviation: Tensor, dependence: Tensor, levels: Sequence[float]
+) -> Tensor:
+    """Quantiles [batch, levels, steps] of the sum up to each step, from the steps' quantiles and moments."""
     summed = deviation.cumsum(-1)
     apart = (deviation.square().cumsum(-1) / summed.square()).nan_to_num(1.0, 1.0).clamp(1e-6, 1)
     s = (apart + dependence[:, None] * (1 - apart)).sqrt()
-    normal = torch.special.ndtri(torch.tensor(levels, dtype=torch.float64))[:, None].to(quantiles)
+    normal = torch.special.ndtri(torch.tensor(levels, dtype=torch.float64))[:, None]
+    normal = normal.to(quantiles, non_blocking=True)
     together = (quantiles_at(quantiles, levels) - mean).cumsum(-1)
     return mean.cumsum(-1) + s * (s * together + (1 - s) * normal * summed)
 

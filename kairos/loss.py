@@ -1,14 +1,22 @@
-"""The paper's weighted pinball loss."""
+"""The paper's weighted pinball loss, and our losses for what lies beyond the deciles."""
 
 import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from kairos.config import QUANTILES
+from kairos.distribution import HIGH_TAIL, LOW_TAIL, moments, running_totals, with_tails
 from kairos.scaling import Scale
+from kairos.tails import Beyond
 
 ROW_LIMIT = 3.0  # no window's loss counts for more; a typical one is 0.2
+BEYOND_WEIGHT = 0.1  # Adam ignores a loss's size, but clipping does not, and the deciles must govern that
+TAIL_STEPS = 24  # of a window, spread over its horizon; neighbours would add time and little else
+MEAN_WEIGHT = 0.2  # its gradients are noisy, and it shares a hidden layer with the tails
+MEAN_LIMIT = 10.0  # deviations; a larger error pulls no harder, so that one spike cannot move the means
+TOTAL_LEVELS = (0.1, 0.9)
 
 
 def step_weights(horizon: int, device: torch.device | None = None) -> Tensor:
@@ -37,6 +45,33 @@ def window_loss(quantiles: Tensor, target: Tensor, scale: Scale) -> Tensor:
     """
     loss = pinball_loss(quantiles, scale.standardise(target).clamp(-1e6, 1e6))
     return _limited(loss * (scale.deviation[:, 0] > 0))
+
+
+def beyond_loss(quantiles: Tensor, beyond: Beyond, target: Tensor, scale: Scale) -> Tensor:
+    """The losses [batch] of the tails, the mean and the running totals. For gradients only.
+
+    Each is in units of its own band's width, so that all windows count alike and the optimum is the stated
+    coverage. Pinball's slope is bounded, so a far target needs no limit, which would narrow the tails.
+    """
+    target = scale.standardise(target).clamp(-1e4, 1e4)[:, None]
+    known = ~target.isnan() & (scale.deviation[:, None] > 0)
+    target, deciles = target.nan_to_num(0.0) * known, quantiles.detach()
+    some = slice(None, None, max(target.shape[-1] // TAIL_STEPS, 1))
+
+    def relative(found: Tensor, levels: tuple[float, ...], actual: Tensor) -> Tensor:
+        error, width = actual[..., some] - found, (found[:, -1:] - found[:, :1]).detach().abs() + 0.01
+        slope = torch.tensor(levels).to(error, non_blocking=True)[:, None] - (error < 0).float()
+        return (slope * (known[..., some] / width) * error).sum(1).mean(1)
+
+    low, high = beyond.tails[..., some].chunk(2, 1)
+    edges = torch.cat([deciles[:, :1, some] - low, deciles[:, -1:, some] + high], 1)
+    every = with_tails(deciles, beyond.tails.detach()) * known
+    mean, deviation = moments(every, beyond.lean)
+    unit = deviation + 0.01
+    of_mean = F.huber_loss(mean / unit, target / unit, "none", MEAN_LIMIT).mean((1, 2))
+    totals = running_totals(every, mean.detach(), deviation, beyond.dependence, TOTAL_LEVELS)[..., some]
+    of_totals = relative(totals, TOTAL_LEVELS, target.cumsum(-1))
+    return BEYOND_WEIGHT * (relative(edges, LOW_TAIL + HIGH_TAIL, target) + MEAN_WEIGHT * of_mean + of_totals)
 
 
 def weigh_by_sharpness(loss: Tensor, quantiles: Tensor, target: Tensor, power: float) -> Tensor:

@@ -7,10 +7,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kairos.anchoring import Anchoring
+from kairos.anchors import FEATURES, Anchors
 from kairos.blending import Blending
 from kairos.config import QUANTILES, KairosConfig
 from kairos.drope import FrequencyModulation, spectrum
+from kairos.extrapolation import Extrapolation
 from kairos.mixture_of_size import MixtureOfSize, PatchMLP
+from kairos.summary import SUMMARY_FEATURES, Summary, summarise
+from kairos.tails import Beyond, Tails
 from kairos.tokens import Layout
 from kairos.transformer import DecoderLayer, EncoderLayer, rms_norm
 
@@ -24,10 +28,18 @@ class Encoding(NamedTuple):
     load: Tensor  # [experts]
 
 
+class Decoding(NamedTuple):
+    tokens: Tensor  # [batch, count, width]
+    told: list[Tensor]  # what they were told of the history, each [batch, count, features]
+    anchors: Anchors | None
+    summary: Summary | None
+
+
 class Output(NamedTuple):
     quantiles: Tensor  # [batch, 9, horizon], standardised and not sorted
     load: Tensor  # [experts], for `router.balance`
     tokens: Tensor  # how many tokens the whole batch became
+    beyond: Beyond | None  # the deciles, if the model has learned any more
 
 
 class KairosModel(nn.Module):
@@ -46,6 +58,9 @@ class KairosModel(nn.Module):
         self.head = PatchMLP(config.width, config.feed_forward, len(QUANTILES) * config.forecast_patch)
         self.anchoring = Anchoring(config) if config.seasonal_anchors else None
         self.blending = Blending() if config.covariates else None
+        self.extrapolation = Extrapolation(config.width) if config.summary else None
+        told = SUMMARY_FEATURES + FEATURES * config.seasonal_anchors
+        self.tails = Tails(config.width + told) if config.summary else None
         # Start from the quantiles of a standard normal, which is all that a standardised history promises.
         with torch.no_grad():
             self.head.output.weight.mul_(0.1)
@@ -61,27 +76,54 @@ class KairosModel(nn.Module):
         intervention: Intervention | None = None,
     ) -> Output:
         """One round for history [batch, time], NaN where missing; the horizon is at most `config.reach`."""
-        config = self.config
-        horizon = horizon or config.reach
-        memory, layout, frequencies, load = self.encode(history, static, intervention)
+        horizon = horizon or self.config.reach
+        memory, layout, _, load = encoding = self.encode(history, static, intervention)
+        x, told, anchors, summary = self.decode(history, encoding, -(-horizon // self.config.forecast_patch))
+        patches = self.head(x).unflatten(-1, (len(QUANTILES), -1))
+        if self.anchoring and anchors:
+            patches = self.anchoring(x, patches, anchors)
 
-        batch, count = len(history), -(-horizon // config.forecast_patch)
+        def by_step(patched: Tensor) -> Tensor:
+            return patched.movedim(1, -2).flatten(-2)[..., :horizon].float()
+
+        beyond = None
+        if self.extrapolation and self.tails and summary:
+            patches = self.extrapolation(x, patches, summary)
+            spread = anchors.spread.mean(2) if anchors else torch.zeros_like(patches[:, :, 0])
+            beyond = Beyond(*map(by_step, self.tails(torch.cat([x, *told], -1), patches, spread, summary)))
+        tokens = load.new_full((), len(memory)) if layout.mask is None else layout.mask.sum()
+        return Output(by_step(patches), load, tokens, beyond)
+
+    def embed(self, history: Tensor, intervention: Intervention | None = None) -> Tensor:
+        """The encoder's mean token. With a summary, also the first forecast token and what it is told."""
+        encoding = self.encode(history, intervention=intervention)
+        parts = [encoding.layout.mean(encoding.memory)]
+        if self.config.summary:
+            x, told, *_ = self.decode(history, encoding, 1)
+            parts += [each[:, 0] for each in (x, *told)]
+        return torch.cat(parts, 1)
+
+    @property
+    def embedding_size(self) -> int:
+        return self.config.width + (self.tails.hidden.in_features if self.tails else 0)
+
+    def decode(self, history: Tensor, encoding: Encoding, count: int) -> Decoding:
+        config, batch = self.config, len(history)
         index = torch.arange(batch * count, device=history.device)
         span = config.forecast_patch / config.patch_sizes[0] if config.calibrate_positions else 1.0
         queries = Layout(batch, index // count, index % count * span)
-        x = self.forecast_tokens[:count].repeat(batch, 1)
+        x, told, anchors, summary = self.forecast_tokens[:count].repeat(batch, 1), [], None, None
         if self.anchoring:
-            anchors, usable = self.anchoring.find(*self.segments(history), count)
+            anchors = self.anchoring.find(*self.segments(history), count)
             x = x + self.anchoring.embed(anchors.features).flatten(0, 1)
-        for layer, layer_frequencies in zip(self.decoder, frequencies, strict=True):
-            x = layer(x, queries, layer_frequencies, (memory, layout))
-        x = self.decoder_norm(x)
-        patches = self.head(x).view(batch, count, len(QUANTILES), -1)
-        if self.anchoring:
-            patches = self.anchoring(x.view(batch, count, -1), patches, anchors, usable)
-
-        tokens = load.new_full((), len(memory)) if layout.mask is None else layout.mask.sum()
-        return Output(patches.transpose(1, 2).flatten(2)[..., :horizon].float(), load, tokens)
+            told.append(anchors.features)
+        if self.extrapolation:
+            summary = summarise(history[:, -config.context :])
+            x = x + self.extrapolation.embed(summary.features).repeat_interleave(count, 0)
+            told.append(summary.features[:, None].expand(-1, count, -1))
+        for layer, frequencies in zip(self.decoder, encoding.frequencies, strict=True):
+            x = layer(x, queries, frequencies, (encoding.memory, encoding.layout))
+        return Decoding(self.decoder_norm(x).view(batch, count, -1), told, anchors, summary)
 
     def encode(
         self, history: Tensor, static: bool = False, intervention: Intervention | None = None

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from kairos.config import Rollout
-from kairos.distribution import Forecast
+from kairos.distribution import Forecast, with_tails
 from kairos.forecasting.rollout import roll_out
 from kairos.model import Intervention, KairosModel
 from kairos.scaling import Scale
@@ -22,16 +22,20 @@ def forecast_alone(
 
     def network(history: Tensor, steps: int) -> Forecast:
         output = model(history, steps, intervention=intervention)
-        return Forecast.of_deciles(output.quantiles.sort(1).values)
+        deciles = output.quantiles.sort(1).values
+        if output.beyond is None:
+            return Forecast.of_deciles(deciles)
+        tails, lean, dependence = output.beyond
+        return Forecast(with_tails(deciles, tails), lean, dependence)
 
     def one_round(history: Tensor, steps: int) -> Forecast:
         scale = Scale.of(history)
         standardised = scale.standardise(history)
-        quantiles, dependence = network(standardised, steps)
+        quantiles, lean, dependence = network(standardised, steps)
         if flip:
             mirrored = network(-standardised, steps)
             quantiles = (quantiles - mirrored.quantiles.flip(1)) / 2
-            dependence = (dependence + mirrored.dependence) / 2
-        return Forecast(scale.restore(quantiles), dependence.double())
+            lean, dependence = (lean - mirrored.lean) / 2, (dependence + mirrored.dependence) / 2
+        return Forecast(scale.restore(quantiles), lean.double(), dependence.double())
 
     return roll_out(one_round, batch, horizon, config.reach, config.context, rollout)

@@ -127,13 +127,13 @@ class Forecaster:
 
     @torch.inference_mode()
     def embed(self, histories: Iterable[ArrayLike]) -> np.ndarray:
-        """The mean of the encoder's tokens: float32 [series, width], blind to level and scale."""
+        """float32 [series, `model.embedding_size`], blind to level and scale."""
         arrays = _as_arrays(histories)
-        embeddings = np.full((len(arrays), self.model.config.width), np.nan, np.float32)
+        embeddings = np.full((len(arrays), self.model.embedding_size), np.nan, np.float32)
         for rows, batch in self._batches(arrays):
             with threads_for(self.model, batch.numel()):
-                encoding = self.model.encode(Scale.of(batch).standardise(batch), False, self.intervention)
-            embeddings[rows] = encoding.layout.mean(encoding.memory).cpu().numpy()
+                found = self.model.embed(Scale.of(batch).standardise(batch), self.intervention)
+            embeddings[rows] = found.cpu().numpy()
         return embeddings
 
     @torch.inference_mode()

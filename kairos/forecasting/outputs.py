@@ -45,19 +45,25 @@ class Outputs(NamedTuple):
     def of(self, forecast: Forecast, floors: np.ndarray) -> np.ndarray:
         """[series, columns, steps], with one step for a total. No step goes below its series' floor."""
         floor = torch.from_numpy(floors).to(forecast.quantiles)[:, None, None]
+        if not (self.mean or self.total):
+            return quantiles_at(forecast.quantiles.maximum(floor), self.quantiles).cpu().numpy()
+        # From the median and in the band's own size, so that no square overflows or cancels.
+        centre = forecast.quantiles[:, MIDDLE, None].maximum(floor)
+        offsets = forecast.quantiles - centre
+        unit = offsets.abs().amax((1, 2), keepdim=True).clamp_min(1e-300)
+        mean, deviation = moments(offsets / unit, forecast.lean)
+        mean = (centre + unit * mean).maximum(floor)
         quantiles = forecast.quantiles.maximum(floor)
         if self.total:
-            # From the median and in the band's own size, so that no square overflows or cancels.
-            centre = quantiles[:, MIDDLE, None]
-            unit = (quantiles[:, -1:] - quantiles[:, :1]).amax(2, keepdim=True).clamp_min(1e-300)
-            totals = running_totals((quantiles - centre) / unit, forecast.dependence, self.quantiles)
-            found = (centre.sum(2, keepdim=True) + unit * totals[..., -1:]).maximum(floor)
+            steps, means = ((x - centre) / unit for x in (quantiles, mean))
+            totals = running_totals(steps, means, deviation, forecast.dependence, self.quantiles)[..., -1:]
+            found, mean = (
+                (centre.sum(2, keepdim=True) + unit * totals).maximum(floor),
+                mean.sum(2, keepdim=True),
+            )
         else:
             found = quantiles_at(quantiles, self.quantiles)
-        if self.mean:
-            mean = moments(quantiles)[0]
-            found = torch.cat([found, mean.sum(2, keepdim=True) if self.total else mean], 1)
-        return found.cpu().numpy()
+        return torch.cat([found, mean] if self.mean else [found], 1).cpu().numpy()
 
 
 DECILES_ONLY = Outputs()

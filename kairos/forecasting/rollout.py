@@ -17,13 +17,13 @@ FASTEST_GROWTH = 0.5  # of a band, as a power of the step: a random walk's
 def roll_out(
     one_round: Round, history: Tensor, horizon: int, reach: int, context: int, kind: Rollout
 ) -> Forecast:
-    """The dependence stays what it is at the first round's end.
+    """The lean and the dependence stay what they are at the first round's end.
 
     "median" is the paper's rule. It treats the fed-back points as certain, so its bands are too narrow.
     "paths" also continues a low and a high quantile, and takes the spread from all three futures.
     "extend" takes only the median from later rounds, and continues the first round's band around it.
     """
-    first, dependence = one_round(history, min(horizon, reach))
+    first, *traits = one_round(history, min(horizon, reach))
     rounds, picks = [first], PATHS if kind == "paths" else [MIDDLE]
     paths = history[:, None].expand(-1, len(picks), -1)
     for done in range(reach, horizon, reach):
@@ -33,7 +33,7 @@ def roll_out(
     quantiles = torch.cat(rounds, -1)
     if kind == "extend" and horizon > reach:
         quantiles[..., reach:] = quantiles[:, MIDDLE, None, reach:] + _extended_band(first, horizon)
-    return Forecast(quantiles, dependence[:, torch.arange(horizon).clamp_max(reach - 1)])
+    return Forecast(quantiles, *(each[:, torch.arange(horizon).clamp_max(reach - 1)] for each in traits))
 
 
 def _pool(futures: Tensor) -> Tensor:

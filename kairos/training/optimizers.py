@@ -19,6 +19,8 @@ NOT_MUON = (
     "head.output",
     "head.skip",
     "anchoring.gates",
+    "extrapolation.gates",
+    "tails.gates",
     *(f"tokenizer.experts.{i}" for i in range(1, 10)),
     "blending",
 )

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from kairos.blending import ViewBatch
-from kairos.loss import weigh_by_sharpness, window_loss
+from kairos.loss import beyond_loss, weigh_by_sharpness, window_loss
 from kairos.model import KairosModel, Output
 from kairos.scaling import Scale
 from kairos.training.memory import windows_that_fit
@@ -54,8 +54,10 @@ class Objective(nn.Module):
     def forward(self, history: Tensor, target: Tensor, views: ViewBatch | None) -> tuple[Tensor, Tensor]:
         """Every window trains the forecast without covariates. One with views trains the blend as well."""
         scale = Scale.of(history)
-        quantiles, load, tokens = self._forecast(scale.standardise(history), target.shape[1])
+        quantiles, load, tokens, beyond = self._forecast(scale.standardise(history), target.shape[1])
         plain, total = self._losses(quantiles, target, scale)
+        if beyond:
+            total = total + beyond_loss(quantiles, beyond, target, scale).sum()
         if views:
             blend = self._blend(quantiles.detach()[views.rows], views)
             of_blend = self._losses(blend, target[views.rows], Scale(*(each[views.rows] for each in scale)))

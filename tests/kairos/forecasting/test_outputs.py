@@ -20,7 +20,7 @@ def forecaster():
 
 def forecast_of(distribution, steps=1, dependence=0.0):
     quantiles = torch.tensor(distribution.ppf(LEVELS))[None, :, None].repeat(1, 1, steps)
-    return Forecast(quantiles, torch.full((1, steps), dependence))
+    return Forecast(quantiles, torch.zeros(1, steps), torch.full((1, steps), dependence))
 
 
 def test_nine_deciles_of_a_logistic_distribution_give_all_its_quantiles():

@@ -20,7 +20,7 @@ def test_an_extended_band_goes_on_as_it_began_around_the_rolled_out_median(band)
         return torch.tensor(last + step + stats.norm.ppf(LEVELS)[:, None] * band(step))[None]
 
     def one_round(history, steps):
-        return Forecast(quantiles(history[0, -1].item(), steps), torch.zeros(1, steps))
+        return Forecast(quantiles(history[0, -1].item(), steps), *torch.zeros(2, 1, steps))
 
     found = roll_out(one_round, torch.zeros(1, 10).double(), 3000, 768, 1000, "extend").quantiles
     median = torch.arange(1, 3001)
