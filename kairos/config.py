@@ -28,6 +28,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "seasonal_anchors": True,
         "covariates": True,
         "summary": True,
+        "adjustments": True,
         "rollout": "extend",
     },
     "mini": {},
@@ -75,6 +76,7 @@ class KairosConfig(BaseModel):
     summary: bool = False  # ours: trends, bands and tails from measures of the history (summary.py)
 
     # These act on forecasts only, and not in training.
+    adjustments: bool = False  # for faults, new levels, exact curves, gaps and walks (adjusting/)
     rollout: Rollout = "paths"
     band_scale: float = Field(1.0, gt=0, allow_inf_nan=False)  # stretches forecasts about their median
 

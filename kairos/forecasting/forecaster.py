@@ -15,6 +15,7 @@ from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.files.stores import FIRST_CONTACT
 from kairos import model_files, tensor_files
+from kairos.adjusting.faults import without_faults
 from kairos.blending import ViewBatch
 from kairos.config import Rollout
 from kairos.covariates import Covariates
@@ -96,6 +97,7 @@ class Forecaster:
         outputs, config = Outputs.checked(quantiles, mean, total), self.model.config
         arrays = _as_arrays(histories)
         given = self._checked(covariates, arrays, horizon)
+        arrays = self._without_faults(arrays, given)
         floors = np.array([0 if clamp and not (x[x < 0] > -np.inf).any() else -np.inf for x in arrays], float)
 
         def alone(batch: Tensor, flip: bool) -> Forecast:
@@ -128,7 +130,7 @@ class Forecaster:
     @torch.inference_mode()
     def embed(self, histories: Iterable[ArrayLike]) -> np.ndarray:
         """float32 [series, `model.embedding_size`], blind to level and scale."""
-        arrays = _as_arrays(histories)
+        arrays = self._without_faults(_as_arrays(histories), {})
         embeddings = np.full((len(arrays), self.model.embedding_size), np.nan, np.float32)
         for rows, batch in self._batches(arrays):
             with threads_for(self.model, batch.numel()):
@@ -183,6 +185,16 @@ class Forecaster:
         of_views = alone(views.histories.flatten(0, 1).double(), False).quantiles[:, DECILES].float()
         blend = scale.restore(self.model.blending(deciles, of_views, views).sort(1).values)
         own.quantiles[views.rows] = with_deciles(quantiles, blend)
+
+    def _without_faults(
+        self, arrays: list[np.ndarray], given: dict[int, tuple[np.ndarray, np.ndarray]]
+    ) -> list[np.ndarray]:
+        if not self.model.config.adjustments:
+            return arrays
+        return [
+            without_faults(array, self.model.config.context, given[row][0] if row in given else None)
+            for row, array in enumerate(arrays)
+        ]
 
     def _batches(self, arrays: list[np.ndarray]) -> Iterator[tuple[list[int], Tensor]]:
         """Left-padded float64 batches of similar length, each with its rows."""
