@@ -162,7 +162,7 @@ def _batches(export: Export, number: int) -> Iterator[pa.RecordBatch]:
     points = (length + np.bincount(group, length * covariate)[group])[selected]
     batch_number = (np.cumsum(points) - points) // BATCH_POINTS
     for some in np.split(selected, np.flatnonzero(np.diff(batch_number)) + 1):
-        batch = {name: rows[name].chunk(0).take(some) for name in LABELS} | {"target": series.take(some)}
+        batch = {name: rows[name].chunk(0).take(some) for name in LABELS} | {"target": _take(series, some)}
         batch["start"] = batch["start"].fill_null(NO_START)
         batch |= {name: _of_groups(series, own, group[own], group[some]) for name, own in features.items()}
         yield pa.record_batch(batch, export.schema)
@@ -175,6 +175,12 @@ def _series(export: Export, part: Part, lengths: np.ndarray) -> pa.ListArray:
         return pa.ListArray.from_arrays(np.r_[0, np.cumsum(lengths)], values.astype(export.dtype, copy=False))
 
 
+def _take(series: pa.Array, rows: np.ndarray) -> pa.Array:
+    """series.take(rows), by runs of consecutive rows: Arrow's own copies a list value by value."""
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+    return pa.concat_arrays([series[run[0] : run[-1] + 1] for run in runs]) if len(rows) else series[:0]
+
+
 def _of_groups(
     series: pa.Array, members: np.ndarray, their_groups: np.ndarray, groups: np.ndarray
 ) -> pa.Array:
@@ -182,4 +188,4 @@ def _of_groups(
     first, stop = np.searchsorted(their_groups, groups), np.searchsorted(their_groups, groups, "right")
     offsets = np.r_[0, np.cumsum(stop - first)]
     places = np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], stop - first)
-    return pa.ListArray.from_arrays(offsets, series.take(members[places]), mask=pa.array(first == stop))
+    return pa.ListArray.from_arrays(offsets, _take(series, members[places]), mask=pa.array(first == stop))
