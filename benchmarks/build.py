@@ -136,7 +136,8 @@ def scale(scratch: Path, exclude: str, points: float) -> None:
     many = generate(source, 10 * few, first_file=len(list(source.iterdir())) - 1)
     seconds, cpu, size = watched_build(source, scratch / "out", exclude, many)
     print(f"{many / few:.1f}x the points: {seconds / small[0]:.1f}x the time, {cpu / small[1]:.1f}x the CPU")
-    print(f"300B points: {cpu / many * 300e9 / 3600:.1f} core-hours, {size / many * 0.3:.2f} TB")
+    each = (cpu - small[1]) / (many - few)  # without the cost of starting
+    print(f"300B points: {each * 300e9 / 3600:.1f} core-hours, {size / many * 0.3:.2f} TB")
 
 
 def skewed(scratch: Path, exclude: str, _: float) -> None:
