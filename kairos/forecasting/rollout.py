@@ -59,8 +59,11 @@ def _extended_band(first: Tensor, horizon: int) -> Tensor:
         return ((sizes * late).sum(1, keepdim=True) / (sizes * early).sum(1, keepdim=True)).log()
 
     power = (log_ratio(widths) / log_ratio(steps[:reach])).nan_to_num().clamp(0, FASTEST_GROWTH)
-    source = reach - cycle + (index[reach:] - reach) % cycle
-    growth = (steps[reach:] / steps[source]) ** power
+    phase = (index[reach:] - reach) % cycle
+    source, before = reach - cycle + phase, (reach - cycle - 1).clamp_min(0)
+    # By how much the cycle fails to end where it began, which is spread over its length.
+    mismatch = (widths[:, -1:] / widths.gather(1, before) * (steps[before] / reach) ** power).nan_to_num(1)
+    growth = (steps[reach:] / steps[source]) ** power * mismatch.clamp(0.5, 2) ** (1 - (phase + 1) / cycle)
     return offsets.gather(2, source[:, None].expand(-1, len(LEVELS), -1)) * growth[:, None]
 
 
