@@ -4,7 +4,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from kairos.config import QUANTILES
 from kairos.distribution import HIGH_TAIL, LOW_TAIL, moments, running_totals, with_tails
@@ -14,8 +13,6 @@ from kairos.tails import Beyond
 ROW_LIMIT = 3.0  # no window's loss counts for more; a typical one is 0.2
 BEYOND_WEIGHT = 0.1  # Adam ignores a loss's size, but clipping does not, and the deciles must govern that
 TAIL_STEPS = 24  # of a window, spread over its horizon; neighbours would add time and little else
-MEAN_WEIGHT = 0.2  # its gradients are noisy, and it shares a hidden layer with the tails
-MEAN_LIMIT = 10.0  # deviations; a larger error pulls no harder, so that one spike cannot move the means
 TOTAL_LEVELS = (0.1, 0.9)
 
 
@@ -48,7 +45,7 @@ def window_loss(quantiles: Tensor, target: Tensor, scale: Scale) -> Tensor:
 
 
 def beyond_loss(quantiles: Tensor, beyond: Beyond, target: Tensor, scale: Scale) -> Tensor:
-    """The losses [batch] of the tails, the mean and the running totals. For gradients only.
+    """The losses [batch] of the tails and of the running totals. For gradients only.
 
     Each is in units of its own band's width, so that all windows count alike and the optimum is the stated
     coverage. Pinball's slope is bounded, so a far target needs no limit, which would narrow the tails.
@@ -67,11 +64,9 @@ def beyond_loss(quantiles: Tensor, beyond: Beyond, target: Tensor, scale: Scale)
     edges = torch.cat([deciles[:, :1, some] - low, deciles[:, -1:, some] + high], 1)
     every = with_tails(deciles, beyond.tails.detach()) * known
     mean, deviation = moments(every, beyond.lean)
-    unit = deviation + 0.01
-    of_mean = F.huber_loss(mean / unit, target / unit, "none", MEAN_LIMIT).mean((1, 2))
-    totals = running_totals(every, mean.detach(), deviation, beyond.dependence, TOTAL_LEVELS)[..., some]
+    totals = running_totals(every, mean, deviation, beyond.dependence, TOTAL_LEVELS)[..., some]
     of_totals = relative(totals, TOTAL_LEVELS, target.cumsum(-1))
-    return BEYOND_WEIGHT * (relative(edges, LOW_TAIL + HIGH_TAIL, target) + MEAN_WEIGHT * of_mean + of_totals)
+    return BEYOND_WEIGHT * (relative(edges, LOW_TAIL + HIGH_TAIL, target) + of_totals)
 
 
 def weigh_by_sharpness(loss: Tensor, quantiles: Tensor, target: Tensor, power: float) -> Tensor:

@@ -6,8 +6,7 @@ decile at an edge, each further level lies further out by
     a x (the 0.9 quantile - the median) + b x (the median - the 0.1 quantile) + c x the cycles' spread + d
 
 with positive a, b, c and d of its own. Where a long window of the history has that level further out than the
-decile, a share of that distance is added. The lean (see distribution.py) can pull a patch's mean to those of
-the windows, which have no bias whatever the noise's shape. The dependence's logit is linear in log(step).
+decile, a share of that distance is added. The dependence's logit is linear in log(step).
 """
 
 from typing import NamedTuple
@@ -17,20 +16,17 @@ from torch import Tensor, nn
 
 from kairos.config import MEDIAN
 from kairos.distribution import DECILES, HIGH_TAIL, moments, with_tails
-from kairos.summary import WINDOWS, Summary
+from kairos.summary import Summary
 
 HIDDEN = 96
 OWN, OTHER, *REST = (-1.5, -2.7, -3.0, -6.0)  # logarithms of a to d at the start: about a normal tail
 LOG_LIMITS = (-12, 4)
 LONG_WINDOWS = 2  # the summary's last; shorter ones have too few points for a tail
-LEAN_GAIN = 0.1  # a lean is a few hundredths of a deviation
-PULL_GAIN = 3  # the mean's gradients are mostly noise, so its gates move slowly
-NEAR = 0.7  # in deviations; a window whose mean is further off is of another season or level, and pulls less
+ALIKE = 0.45  # deviations between a window's deciles and the forecast's, at which the window weighs 1/e
+OWN_WEIGHT = 0.3  # of the forecast's integral, beside at most 1 for each window
 START = {
     "sizes": [OTHER, OWN, *REST] * len(HIGH_TAIL) + [OWN, OTHER, *REST] * len(HIGH_TAIL),
     "windows": [-2.5] * 2 * LONG_WINDOWS,
-    "lean": [0.0],
-    "pulls": [-0.5] * len(WINDOWS),
     "dependence": [-1.0, 0.0],
 }
 
@@ -56,7 +52,7 @@ class Tails(nn.Module):
         The result's steps are still in patches: [batch, tokens, 6, patch], and twice [batch, tokens, patch].
         """
         gates = self.gates(self.hidden(tokens.detach()).relu()).float()
-        of_sizes, of_windows, lean, pulls, line = gates.split([len(each) for each in START.values()], -1)
+        of_sizes, of_windows, line = gates.split([len(each) for each in START.values()], -1)
         with torch.autocast(tokens.device.type, enabled=False):
             patches = patches.detach().float()
             low, median, high, usual = (
@@ -76,11 +72,24 @@ class Tails(nn.Module):
             shares = of_windows.sigmoid().unflatten(-1, (LONG_WINDOWS, 2, 1))
             tails = tails + (shares * further).sum(2).flatten(2)[..., None]
 
-            mean, deviation = (x.mT for x in moments(with_tails(usual.mT, tails.detach().mean(-1).mT)))
-            gaps = (summary.means[:, None] - mean) / (deviation + 1e-4)
-            pulls = (PULL_GAIN * pulls).sigmoid() * gaps / (1 + (gaps / NEAR).square()).square()
-            lean = LEAN_GAIN * lean + pulls.sum(-1, keepdim=True)
-
+            lean = _lean(with_tails(usual.mT, tails.detach().mean(-1).mT), high - low, summary)
             step = torch.arange(1.0, low[0].numel() + 1, device=low.device).log().view_as(low[0])
             logit = line[..., :1] + line[..., 1:] * (step - step.mean(1, keepdim=True))
             return Beyond(tails, lean.expand_as(low), logit.sigmoid())
+
+
+def _lean(quantiles: Tensor, widths: Tensor, summary: Summary) -> Tensor:
+    """[batch, tokens, 1] from each patch's mean quantiles [batch, LEVELS, tokens] and its steps' 80% bands.
+
+    The integral of the quantiles is too high for counts and for rare spikes. A window's mean has no bias
+    whatever the noise's shape, so the mean moves to those of windows whose deciles are like the forecast's.
+    It is not learned, because squared error hardly notices a bias that spoils a sum over many series.
+    """
+    integral, deviation = moments(quantiles)
+    unit = deviation + 1e-4
+    distances = (quantiles[:, None, DECILES] - summary.quantiles[:, :, DECILES, None]).abs().mean(2) / unit
+    # A band that grows or swings within the patch is not that of plain noise.
+    evenness = (widths.abs().amin(-1) + 1e-3) / (widths.abs().mean(-1) + 1e-3)
+    weights = (-(distances / (ALIKE * evenness[:, None])).square()).exp()  # [batch, windows, tokens]
+    gaps = (summary.means[..., None] - integral) / unit
+    return ((weights * gaps).sum(1) / (weights.sum(1) + OWN_WEIGHT))[..., None]

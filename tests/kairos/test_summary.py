@@ -8,7 +8,7 @@ from kairos.distribution import HIGH_TAIL, LEVELS, LOW_TAIL, moments, with_tails
 from kairos.loss import beyond_loss
 from kairos.scaling import Scale
 from kairos.summary import LAGS, PAIRS, WINDOWS, summarise
-from kairos.tails import Beyond
+from kairos.tails import Beyond, _lean
 from tests.kairos.tiny import left_padded, tiny_model, wave
 
 
@@ -58,16 +58,16 @@ def test_the_loss_beyond_the_deciles_trains_the_tails_alone():
     assert all(gradient.isfinite().all() and gradient.any() for gradient in trained.values())
 
 
-def test_that_loss_is_least_at_the_true_tails_mean_and_dependence():
+def test_that_loss_is_least_at_the_true_tails_and_dependence():
     random, step = np.random.default_rng(0), stats.gamma(3)
     normal = 0.3**0.5 * random.normal(size=(3000, 1)) + 0.7**0.5 * random.normal(size=(3000, 12))
     target, scale = torch.tensor(step.ppf(stats.norm.cdf(normal))), Scale(*torch.eye(2)[1, :, None, None])
     deciles = torch.tensor(step.ppf(QUANTILES)).float()[None, :, None].expand(-1, -1, 12)
-    free = torch.zeros(8, requires_grad=True)
+    free = torch.zeros(7, requires_grad=True)
     optimiser = torch.optim.Rprop([free], 0.1)
     for _ in range(30):
         every = free[None, :, None].expand(-1, -1, 12)
-        beyond = Beyond(every[:, :6].exp(), every[:, 6], every[:, 7].sigmoid())
+        beyond = Beyond(every[:, :6].exp(), torch.zeros(1, 12), every[:, 6].sigmoid())
         optimiser.zero_grad()
         beyond_loss(deciles, beyond, target, scale).sum().backward()
         optimiser.step()
@@ -75,5 +75,18 @@ def test_that_loss_is_least_at_the_true_tails_mean_and_dependence():
     np.testing.assert_allclose(
         step.cdf(quantiles[0, [0, 1, 2, -3, -2, -1], 0]), LOW_TAIL + HIGH_TAIL, atol=0.005
     )
-    assert moments(quantiles, beyond.lean)[0].mean().item() == pytest.approx(target.mean().item(), abs=0.01)
     assert beyond.dependence.mean().item() == pytest.approx(0.3, abs=0.07)
+
+
+def test_the_mean_of_rare_spikes_is_the_historys_where_the_forecast_is_like_it():
+    spikes = torch.tensor(20.0 * (np.random.default_rng(0).random((200, 3000)) < 0.012)).float()
+    spikes += torch.rand(200, 3000, generator=torch.manual_seed(0))
+    true = torch.tensor(LEVELS).where(torch.tensor(LEVELS) < 0.99, 20.2)[None, :, None].expand(200, -1, -1)
+
+    def mean_of(quantiles):
+        lean = _lean(quantiles, torch.ones(200, 1, 48), summarise(spikes))[:, 0]
+        return moments(quantiles, lean)[0].mean().item()
+
+    assert moments(true)[0].mean() > 1.3 * spikes.mean()
+    assert mean_of(true) == pytest.approx(spikes.mean().item(), rel=0.07)
+    assert mean_of(true + 50) == pytest.approx(moments(true + 50)[0].mean().item())
