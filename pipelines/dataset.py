@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset, default_collate, get_worker_info
 
 from corpus import Corpus
 from corpus.errors import UserError
 from kairos.config import KairosConfig
 from kairos.training import ranks as process_group
+from kairos.training.memory import keep_freed_memory
 from pipelines.recipes import read_recipe
 from pipelines.training.recipe import Recipe, Tables, merged
 from pipelines.training.stream import Stream, open_unchanged
@@ -81,12 +82,18 @@ class WindowDataset(IterableDataset[dict[str, Any]]):
         """A DataLoader asks its workers in turn, so each reads the windows of every nth step."""
         info = get_worker_info()
         step, stride = (self.start + info.id, info.num_workers) if info else (self.start, 1)
+        if info:
+            keep_freed_memory()
         # Opened here, because connections do not survive a fork.
         stream = Stream(open_unchanged(*self._source), self._recipe, selection=self._selection)
         while self.steps is None or step < self.steps:
             number, first = divmod(step, stream.steps_per_round)
             last = None if self.steps is None else first + self.steps - step
             for windows in stream.round(number, self._slots, slice(first, last, stride)):
-                history, target = torch.tensor(windows.history), torch.tensor(windows.target)
+                # In a worker, this copies the rows straight into shared memory.
+                values = torch.from_numpy(windows.values)
+                history, target = (
+                    default_collate([part])[0] for part in values.tensor_split([windows.context], 1)
+                )
                 yield {"step": step, "history": history, "target": target}
                 step += stride

@@ -41,13 +41,13 @@ def read_windows(
     boundary = int(framing.before.max())
     windows = np.full((*size.shape, boundary + int(framing.after.max())), np.nan)
     rows = list(windows.reshape(size.size, -1))
-    visit = np.indices(size.shape)[0]
-    cuts = _cuts(visit, visits.origin, history, future, framing.stride, framing.pooled, boundary)
+    part = np.broadcast_to(visits.part[:, None], size.shape)
+    cuts = _cuts(part, visits.origin, history, future, framing.stride, framing.pooled, boundary)
     if len(companions.visit):
         at = companions.visit, companions.window
         rows += [np.full(width, np.nan) for width in (framing.before + framing.after)[at].tolist()]
         more = _cuts(
-            companions.visit,
+            part[at],
             companions.offset + (visits.origin - visits.start)[at],
             history[at],
             np.where(companions.known, future[at], 0),
@@ -59,7 +59,7 @@ def read_windows(
 
     stretch_of, stretches = _stretches(*cuts[:, :3].T)
     parts = corpus.manifest.parts
-    found = corpus.store.read([(parts[visits.part[visit]], low, high) for visit, low, high in stretches])
+    found = corpus.store.read([(parts[number], low, high) for number, low, high in stretches])
     for row, number, (_, low, high, stride, pooled, column) in zip(
         rows, stretch_of, cuts.tolist(), strict=True
     ):
@@ -71,7 +71,7 @@ def read_windows(
 
 
 def _cuts(
-    visit: np.ndarray,
+    part: np.ndarray,
     origin: np.ndarray,
     history: np.ndarray,
     future: np.ndarray,
@@ -79,20 +79,20 @@ def _cuts(
     pooled: np.ndarray,
     boundary: np.ndarray | int,
 ) -> np.ndarray:
-    """A row for each: visit, first and last + 1 stored position, stride, pooled, and first column to fill."""
+    """A row for each: part, first and last + 1 stored position, stride, pooled, and first column to fill."""
     one_end, other_end = origin - history * stride, origin + future * stride
     low, high = np.minimum(one_end, other_end), np.maximum(one_end, other_end)
-    return np.stack([visit, low, high, stride, pooled, boundary - history], -1).reshape(-1, 6)
+    return np.stack([part, low, high, stride, pooled, boundary - history], -1).reshape(-1, 6)
 
 
-def _stretches(visit: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[list[int], list[list[int]]]:
-    """The stretch that holds each range, and the stretches as [visit, low, high] in stored order.
+def _stretches(part: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[list[int], list[list[int]]]:
+    """The stretch that holds each range, and the stretches as [part, low, high] in stored order.
 
-    Ranges of one visit that lie within a chunk of each other are joined, so that no chunk is decoded twice.
+    Ranges of one part that lie within a chunk of each other are joined, so that no chunk is decoded twice.
     """
-    stretch_of, stretches = [0] * len(visit), list[list[int]]()
-    ranges = np.column_stack([visit, low, high]).tolist()
-    for number in np.lexsort((low, visit)).tolist():
+    stretch_of, stretches = [0] * len(part), list[list[int]]()
+    ranges = np.column_stack([part, low, high]).tolist()
+    for number in np.lexsort((low, part)).tolist():
         one = ranges[number]
         if stretches and stretches[-1][0] == one[0] and one[1] <= stretches[-1][2] + CHUNK:
             stretches[-1][2] = max(stretches[-1][2], one[2])

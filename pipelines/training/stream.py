@@ -86,27 +86,28 @@ class Stream:
         size = self.sampler.batch_size
         return range(size * rank // ranks, size * (rank + 1) // ranks)
 
-    def round(self, number: int, slots: range, only: slice = slice(None)) -> list[Windows]:
+    def round(self, number: int, slots: range, only: slice | None = None) -> list[Windows]:
         """The steps from number * steps_per_round on, for these slots of the global batch.
 
-        `only` some of them are read for less, but only for a model without covariates: a visit's windows
-        choose their companions together.
+        `only` takes a slice of them in another order, in which the slots' visits take turns. A reader of
+        every nth step then has whole visits to itself. That is for models without covariates, as a visit's
+        windows choose their companions together.
         """
         random = np.random.default_rng([self.sampler.seed, SHAPES, number])
         turns = random.permutation(self.steps_per_round) + number * self.steps_per_round
         shapes = self.shapes[turns % len(self.shapes)]  # all shapes equally often, in random order
+        visits = self.sampler.visits(number, slots)
+        order = visits.step[:: len(slots)].T.ravel()[only] if only else np.arange(len(shapes))
         steps = {
             step: Windows(
                 np.empty((len(slots), context + horizon), np.float32),
                 context,
                 np.empty(len(slots), np.int8),
             )
-            for step, (context, horizon) in list(enumerate(shapes.tolist()))[only]
+            for step, (context, horizon) in zip(order.tolist(), shapes[order].tolist(), strict=True)
         }
-        visits = self.sampler.visits(number, slots)
-        at_once = VISITS_AT_ONCE * (len(shapes) // len(steps))
-        for first in range(0, len(visits.part), at_once):
-            some = visits[first : first + at_once]
+        for first in range(0, len(visits.part), VISITS_AT_ONCE):
+            some = visits[first : first + VISITS_AT_ONCE]
             # A mixup partner comes from the same visit, which every split over workers keeps together.
             partners = np.roll(np.arange(some.key.size).reshape(some.key.shape), 1, 1).ravel()
             if len(steps) < len(shapes):

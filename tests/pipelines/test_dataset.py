@@ -24,11 +24,7 @@ def corpus(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained_on(corpus):
-    """The windows of `kairos pretrain` with the same settings."""
-    same = {"model": {"covariates": False}, "train": {"batch_size": 6, "seed": 3}}
-    shape = {"stream": {"shapes": [(100, 20)], "validate_by_source": False}}
-    stream = Stream(corpus, make_job(corpus, "unused", RECIPE, same, shape).recipe)
-    return np.stack([step.values for step in islice(stream.from_step(0, range(6)), 70)])
+    return values(dataset(corpus, steps=70))
 
 
 def dataset(corpus, **options):
@@ -39,9 +35,17 @@ def values(batches):
     return np.stack([torch.cat([batch["history"], batch["target"]], 1) for batch in batches])
 
 
+def test_a_round_has_the_batches_of_pretraining_with_the_same_settings(corpus, trained_on):
+    same = {"model": {"covariates": False}, "train": {"batch_size": 6, "seed": 3}}
+    shape = {"stream": {"shapes": [(100, 20)], "validate_by_source": False}}
+    stream = Stream(corpus, make_job(corpus, "unused", RECIPE, same, shape).recipe)
+    expected = [step.values.tobytes() for step in stream.round(1, range(6))]
+    assert sorted(batch.tobytes() for batch in trained_on[32:64]) == sorted(expected)
+
+
 @pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
-@pytest.mark.parametrize(("workers", "start"), [(0, 0), (0, 37), (2, 0), (3, 29)])
-def test_any_number_of_workers_gives_the_runs_batches_from_any_step(corpus, trained_on, workers, start):
+@pytest.mark.parametrize(("workers", "start"), [(0, 37), (2, 0), (3, 29)])
+def test_any_number_of_workers_gives_the_same_batches_from_any_step(corpus, trained_on, workers, start):
     loader = DataLoader(dataset(corpus, steps=70, start=start), batch_size=None, num_workers=workers)
     batches = list(loader)
     assert [batch["step"] for batch in batches] == list(range(start, 70))
