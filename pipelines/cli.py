@@ -16,6 +16,8 @@ COMMANDS = {
     "verify": "check every part of a corpus",
     "export": "write a corpus's kept series as Parquet or Arrow",
     "pretrain": "train a Kairos model on a corpus",
+    "mix": "learn which data helps on your series, and write a recipe",
+    "compare": "set runs side by side",
     "evaluate": "score a model on a benchmark or on your own file",
     "forecast": "forecast the series in a file",
     "explain": "draw the patch sizes that a model chooses for a series",

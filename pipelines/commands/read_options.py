@@ -5,8 +5,14 @@ from typing import Any
 
 from corpus.readers import ReadOptions
 
+ROLES = {
+    "target": "to forecast; the other columns are then covariates",
+    "past": "covariates whose future is not known",
+    "known": "covariates whose future is known",
+}
 
-def add_read_arguments(parser: argparse.ArgumentParser) -> None:
+
+def add_read_arguments(parser: argparse.ArgumentParser, roles: bool = True) -> None:
     group = parser.add_argument_group(
         "reading files", "all are inferred unless given; #0 is the first column"
     )
@@ -24,11 +30,7 @@ def add_read_arguments(parser: argparse.ArgumentParser) -> None:
     repeated("id-column", "NAME", "tells the series of a long table apart")
     repeated("value-column", "NAME", "holds values to read")
     repeated("ignore-column", "NAME", "is left out")
-    for name, purpose in (
-        ("target", "to forecast; the other columns are then covariates"),
-        ("past", "covariates whose future is not known"),
-        ("known", "covariates whose future is known"),
-    ):
+    for name, purpose in ROLES.items() if roles else ():
         add(
             name,
             "COL",

@@ -29,7 +29,7 @@ def _identity(job: TrainingJob) -> dict[str, Any]:
     return {"corpus fingerprint": job.fingerprint, "--init": weights, **job.recipe.identity(), **selected}
 
 
-def _read_record(run: str) -> dict[str, Any]:
+def read_record(run: str) -> dict[str, Any]:
     try:
         record: dict[str, Any] = json.loads(Folder(run).read(RUN_RECORD) or b"")
         if (version := record["format_version"]) != RUN_FORMAT:
@@ -50,7 +50,7 @@ def earlier_recipe(run: str, asked: Tables) -> Recipe | None:
     """
     if RUN_RECORD not in Folder(run, FIRST_CONTACT).names():
         return None
-    record = _read_record(run)
+    record = read_record(run)
     if "asked" in record and record["asked"] != _binding(asked):
         return None
     recipe, shape = record["provenance"]["recipe"], dict(asked.get("model", {}))
@@ -81,7 +81,7 @@ def check_run(job: TrainingJob) -> bool:
         return False
     if RUN_RECORD not in names:
         raise UserError(f"{job.run} is not empty and is not a run: choose another --out")
-    record = _read_record(job.run)
+    record = read_record(job.run)
     # Validated anew, so that a setting added since then has the value that means "as before".
     before = record["identity"] | Recipe.model_validate(record["provenance"]["recipe"]).identity()
     now = _identity(job)
@@ -121,7 +121,7 @@ def starting_point(source: str) -> tuple[KairosModel, dict[str, Any]]:
     names = [] if source.startswith(HUB) else Folder(source, FIRST_CONTACT).names()
     if RUN_RECORD not in names or "model" in names or not (checkpoint := latest_checkpoint(source, say)):
         return load_model(source)
-    provenance = _read_record(source)["provenance"]
+    provenance = read_record(source)["provenance"]
     model = KairosModel(KairosConfig(**provenance["recipe"]["model"]))
     model.load_state_dict({name: checkpoint.tensors[f"model/{name}"] for name in model.state_dict()})
     return model, provenance | {"step": checkpoint.step}

@@ -81,6 +81,7 @@ def test_the_jobs_build_generate_train_and_evaluate(job, tmp_path):
         ("generate_synthetic.py", "--series 3"),
         ("export_corpus.py", "absent --out files"),
         ("pretrain.py", "absent --out run"),
+        ("mix.py", "absent --target absent.csv --out mix.toml"),
         ("evaluate.py", "absent --gift-eval absent"),
     ],
 )

@@ -163,7 +163,7 @@ def test_a_selection_and_weights_belong_to_the_run_and_it_continues_exactly(pret
     assert Forecaster.load(tmp_path / "run").digest == digest
 
 
-def test_each_source_is_validated_on_the_same_windows_whatever_the_mix(pretrain, corpus, tmp_path):
+def test_each_source_is_validated_on_the_same_windows_whatever_the_mix(pretrain, corpus, tmp_path, capsys):
     frozen = ("--steps", 1, "--learning-rate", 1e-12)
     pretrain(*frozen, out=tmp_path / "all")
     pretrain(*frozen, "--where", "origin = 'synthetic'", "--hold-out", "meters", out=tmp_path / "made")
@@ -174,6 +174,15 @@ def test_each_source_is_validated_on_the_same_windows_whatever_the_mix(pretrain,
     assert set(first) == set(names["n"].to_pylist())
     assert first == pytest.approx(second, rel=1e-2)  # the router's bias moves with any step
     assert Forecaster.load(tmp_path / "made").provenance["datasets"] == ["synthetic"]
+
+    assert main(["compare", str(tmp_path / "all"), str(tmp_path / "made")]) == 0
+    table = {line.split()[0]: line.split()[1:] for line in capsys.readouterr().out.splitlines()[1:] if line}
+    assert table["stream.held_out"] == ["-", "['meters']"]
+    assert "train.steps" not in table
+    change = second["meters"] / first["meters"] - 1
+    assert table["meters"] == [f"{first['meters']:.4f}", f"{second['meters']:.4f}", f"{change:+.1%}"]
+    assert main(["compare", str(tmp_path / "all"), corpus]) == 1
+    assert "is not a run" in capsys.readouterr().err
 
 
 def test_an_output_in_a_jobs_temporary_copy_is_refused_even_without_ray(pretrain, tmp_path):
