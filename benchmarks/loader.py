@@ -1,6 +1,7 @@
 """Windows of 2,176 points a second: our stream beside zarr-python and `datasets`, then inside Ray Train.
 
 python -m benchmarks.loader CORPUS      # needs `datasets`; starts a private Ray instance
+python -m benchmarks.loader BIG --no-peers --readers 1 2 4      # BIG from benchmarks.large_corpus
 """
 
 import argparse
@@ -82,7 +83,7 @@ def ours(corpus: Corpus, job: TrainingJob, augment: AugmentSettings) -> float:
     return rate(lambda: sum(BATCH * len(stream.round(number, range(BATCH))) for number in range(2)))
 
 
-def drain(job: TrainingJob, driver: int, results: Any) -> None:
+def drain(job: TrainingJob, readers: int, driver: int, results: Any) -> None:
     """A Train worker that only takes its batches. CPU time is that of every Ray process."""
     from pipelines.training.ray_stream import ray_batches
 
@@ -97,24 +98,26 @@ def drain(job: TrainingJob, driver: int, results: Any) -> None:
     warm_up = job.recipe.model_copy(update={"train": job.recipe.train.model_copy(update={"steps": WARM_UP})})
     first = list(ray_batches(Stream(stream.corpus, warm_up), range(BATCH), 0))
     before = clocks()
-    windows = sum(len(batch.values) for batch in islice(ray_batches(stream, range(BATCH), WARM_UP), STEPS))
+    windows = sum(
+        len(batch.values) for batch in islice(ray_batches(stream, range(BATCH), WARM_UP, readers), STEPS)
+    )
     seconds, cpu = clocks() - before
     results.put((windows / seconds, windows / cpu, hashlib.sha256(first[-1].values).hexdigest()))
 
 
-def in_train_worker(job: TrainingJob) -> tuple[float, float, str]:
+def in_train_worker(job: TrainingJob, readers: int) -> tuple[float, float, str]:
     from ray.train import RunConfig, ScalingConfig
-    from ray.train.torch import TorchTrainer
     from ray.util.queue import Queue
 
+    from pipelines.cluster.ray_private import lean_trainer
     from pipelines.training.placement import WORKER_CPUS
     from pipelines.training.process_group import OneMachineConfig
 
     results = Queue(actor_options={"num_cpus": 0})
     with tempfile.TemporaryDirectory() as folder:
-        TorchTrainer(
-            partial(drain, job, os.getpid(), results),
-            torch_config=OneMachineConfig(folder=folder),
+        lean_trainer()(
+            partial(drain, job, readers, os.getpid(), results),
+            backend_config=OneMachineConfig(folder, 60),
             scaling_config=ScalingConfig(resources_per_worker={"CPU": WORKER_CPUS}),
             run_config=RunConfig(storage_path=folder),
         ).fit()
@@ -125,6 +128,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus")
     parser.add_argument("--no-peers", action="store_true", help="they load the whole corpus into memory")
+    parser.add_argument("--readers", type=int, nargs="+", default=[1], help="for the runs from S3")
     args = parser.parse_args()
     corpus = Corpus.open(args.corpus)
     job = make_job(corpus, "unused", RECIPE)
@@ -145,14 +149,16 @@ def main() -> None:
     )
     try:
         with cluster.connect():
-            local, remote = in_train_worker(job), in_train_worker(replace(job, corpus="s3://bucket/corpus"))
+            runs, remote = {"local": in_train_worker(job, 1)}, replace(job, corpus="s3://bucket/corpus")
+            for readers in args.readers:
+                runs[f"S3 +{LATENCY_MS} ms, {readers} reader(s)"] = in_train_worker(remote, readers)
         requests = int(urllib.request.urlopen(f"http://127.0.0.1:{port}/requests").read())
     finally:
         server.kill()
-    for name, (per_second, per_cpu, _) in (("local", local), (f"S3 +{LATENCY_MS} ms", remote)):
-        print(f"{'Train worker, ' + name:28}{per_cpu:8,.0f} windows a CPU-second, {per_second:,.0f} a second")
-    print(f"{requests / (BATCH * (WARM_UP + STEPS)):.3f} requests a window on S3")
-    print(f"the same batch as from local disk: {local[2] == remote[2]}")
+    for name, (per_second, per_cpu, _) in runs.items():
+        print(f"{'Train worker, ' + name:40}{per_cpu:8,.0f} windows a CPU-second, {per_second:,.0f} a second")
+    print(f"{requests / (len(args.readers) * BATCH * (WARM_UP + STEPS)):.3f} requests a window on S3")
+    print(f"the same batch as from local disk: {len({run[2] for run in runs.values()}) == 1}")
 
 
 if __name__ == "__main__":

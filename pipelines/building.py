@@ -16,7 +16,7 @@ from corpus.files.stores import FIRST_CONTACT
 from corpus.store.manifest import Manifest
 from corpus.tasks import MapTasks
 from pipelines import synthetic
-from pipelines.commands.terminal import duration, progress, say
+from pipelines.commands.terminal import Bar, duration, progress, say
 from pipelines.tasks import announce, task_runner
 from synth import SynthSettings
 
@@ -27,15 +27,17 @@ class BuildRecipe(BuildSettings):
     synthetic: SynthSettings = SynthSettings()
 
 
-def plan(out: str, recipe: dict[str, Any]) -> BuildPlan:
+def plan(out: str, recipe: dict[str, Any], bar: Bar | None = None) -> BuildPlan:
     settings = BuildRecipe.model_validate(recipe)
     folder = Folder(out, FIRST_CONTACT)
     for source in (*settings.datasets, *settings.exclude):
         refuse_overlap(folder.path, source.location)
     published(folder)  # a wrong output is refused before the sources are read
-    if not (settings.synthetic.series or settings.synthetic.group_count):
-        return plan_build(settings)
-    return plan_build(settings, (synthetic.dataset(settings.synthetic), synthetic.blocks(settings.synthetic)))
+    made = settings.synthetic
+    generated = (synthetic.dataset(made), synthetic.blocks(made)) if made.series or made.group_count else None
+    return plan_build(
+        settings, generated, lambda done, total: bar and bar.update(done, f"of {total} datasets")
+    )
 
 
 def build(
@@ -50,8 +52,8 @@ def build_and_report(
 ) -> None:
     """`build` for a command. All that can be refused is refused before Ray starts."""
     started = time.monotonic()
-    with progress("planning", None):
-        planned = plan(out, recipe)
+    with progress("planning", None) as bar:
+        planned = plan(out, recipe, bar)
         check_rebuild(out, planned, drop)
     announce(sum(source.points for source in planned.inputs))
     with task_runner(out, workers, no_ray) as (out, map_tasks):

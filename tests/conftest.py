@@ -33,10 +33,15 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def ray_instance():
-    """One private Ray instance for all tests; commands run in-process join it."""
+    """One private Ray instance for all tests; commands run in-process join it.
+
+    It claims a GPU, as Ray does on a Mac, whether or not torch can use one.
+    """
     from pipelines import cluster
 
+    os.environ["RAY_OVERRIDE_RESOURCES"] = '{"GPU": 1}'
     with cluster.connect():
+        del os.environ["RAY_OVERRIDE_RESOURCES"]
         yield
 
 
@@ -68,7 +73,7 @@ def s3_server():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = make_server("127.0.0.1", 0, application, threaded=True)
     Thread(target=server.serve_forever, daemon=True).start()
-    state.endpoint = f"http://127.0.0.1:{server.server_port}"
+    state.endpoint, state.application = f"http://127.0.0.1:{server.server_port}", application
     yield state
     server.shutdown()
 

@@ -1,6 +1,5 @@
 """The data given to --exclude: indexed once, then matched against every part."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +10,6 @@ from corpus.build import index_cache
 from corpus.build.sentinels import find_sentinels
 from corpus.build.settings import SourceSettings
 from corpus.errors import UserError
-from corpus.files.stores import locate
 from corpus.files.urls import public
 from corpus.jit import sources_hash
 from corpus.matching import LeakIndex
@@ -97,16 +95,10 @@ def _named_series(source: SourceSettings, plan: SourcePlan, records: list[Benchm
                 yield item, found.cleaned[number], months
     if not points:
         raise UserError(f"{public(source.source)}: no values to check against")
-    files = tuple(sorted(map(_sha256, {file for piece in plan.pieces for file in piece.files})))
+    files = tuple(sorted(file.sha256() for file in {file for one in plan.pieces for file in one.identities}))
     content = checksum("".join(files).encode())
     records.append(
         Benchmark(
             name=name, source=source.location, series=count, points=points, checksum=content, files=files
         )
     )
-
-
-def _sha256(url: str) -> str:
-    filesystem, path = locate(url)
-    with filesystem.open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -15,12 +15,14 @@ from corpus.build.ingest import SKIP_HINT, Input, Remarks, SeriesBatch
 from corpus.build.sentinels import find_sentinels
 from corpus.build.settings import BuildSettings, DatasetSettings
 from corpus.errors import UserError
+from corpus.files import hub
 from corpus.files.stores import FIRST_CONTACT, locate, patiently
 from corpus.files.urls import public
 from corpus.packed import Packed
 from corpus.readers import PIECE_POINTS, Piece, plan_source, read_piece
 from corpus.series import Series
 from corpus.store.manifest import Dataset
+from corpus.store.verify import in_threads
 
 PART_SERIES = 250_000
 
@@ -88,11 +90,18 @@ class BuildPlan:
 
 
 def plan_build(
-    settings: BuildSettings, generated: tuple[Dataset, Sequence[Input]] | None = None
+    settings: BuildSettings,
+    generated: tuple[Dataset, Sequence[Input]] | None = None,
+    on_progress: Callable[[int, int], object] = lambda done, datasets: None,
 ) -> BuildPlan:
     sources = [one for entry in settings.datasets for one in _expand(entry)]
     _check_names(settings, [source.title for source in sources] + ([generated[0].name] if generated else []))
-    planned = [_plan_dataset(source, settings) for source in sources]
+    planned = []
+    # Remote datasets are planned side by side, since that is mostly waiting.
+    remote = all("://" in source.source for source in sources)
+    for one in (in_threads if remote else map)(lambda source: _plan_dataset(source, settings), sources):
+        planned.append(one)
+        on_progress(len(planned), len(sources))
     planned = sorted([*planned, generated] if generated else planned, key=lambda pair: pair[0].name)
     datasets = tuple(
         d.model_copy(
@@ -112,6 +121,9 @@ def _expand(entry: DatasetSettings) -> list[DatasetSettings]:
         return [entry]
     filesystem, root = locate(entry.source)
     try:
+        if hub.is_repository(entry.source):  # one listing, which the client keeps, serves every subfolder
+            root = patiently(lambda: hub.pinned(filesystem, root), entry.source, FIRST_CONTACT)
+            patiently(lambda: filesystem.find(root), entry.source)
         found = patiently(lambda: filesystem.ls(root, detail=True), entry.source, FIRST_CONTACT)
     except FileNotFoundError:
         raise UserError(f"{public(entry.source)}: no such folder") from None

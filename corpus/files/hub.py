@@ -6,6 +6,7 @@ leads to a CDN, which has no such limit, and later ranges are asked of it direct
 """
 
 import time
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
@@ -35,11 +36,11 @@ def pinned(fs: Any, path: str) -> str:
     return f"{kind}{place.repo_id}@{_commits[branch][0]}/{place.path_in_repo}".rstrip("/")
 
 
+@dataclass(frozen=True)
 class Downloads:
     """Stands in for the filesystem of files at a pinned path. Unlike the Hub's own, it never lists."""
 
-    def __init__(self, endpoint: str) -> None:
-        self.endpoint = endpoint
+    endpoint: str
 
     def unstrip_protocol(self, path: str) -> str:
         return f"hf://{path}"

@@ -26,14 +26,16 @@ TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=15)  # as s3fs has the
 
 def read_versioned(fs: Any, path: str) -> tuple[bytes, str]:
     """An object and its ETag."""
+    return sync(fs.loop, _get_object, fs, *fs.split_path(path)[:2])
 
-    async def get() -> tuple[bytes, str]:
-        bucket, key, _ = fs.split_path(path)
-        answer = await fs._call_s3("get_object", Bucket=bucket, Key=key)
-        async with answer["Body"] as body:
-            return await body.read(), answer["ETag"]
 
-    return sync(fs.loop, get)
+async def _get_object(fs: Any, bucket: str, key: str, **span: str) -> tuple[bytes, str]:
+    """One request. s3fs's own read first asks for the size, and does not give the ETag."""
+    answer = await fs._call_s3("get_object", Bucket=bucket, Key=key, **span)
+    try:
+        return await answer["Body"].read(), answer["ETag"]
+    finally:
+        answer["Body"].close()
 
 
 def replace_version(fs: Any, path: str, data: bytes, etag: str | None) -> None:
@@ -47,6 +49,10 @@ def replace_version(fs: Any, path: str, data: bytes, etag: str | None) -> None:
             fs.pipe_file(path, data)
         elif _code(error) not in ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"):
             raise
+
+
+def _range(start: int, stop: int | None) -> dict[str, str]:
+    return {} if stop is None else {"Range": f"bytes={start}-{stop - 1}"}
 
 
 def _code(error: OSError) -> str | None:
@@ -111,7 +117,7 @@ class Bucket:
             request = AWSRequest("GET", route.base + quote(key))
             if route.region:
                 S3SigV4Auth(keys, "s3", route.region).add_auth(request)
-            headers = dict(request.headers) | ({} if stop is None else {"Range": f"bytes={start}-{stop - 1}"})
+            headers = dict(request.headers) | _range(start, stop)
             url = yarl.URL(request.url, encoded=True)
             try:
                 async with session.get(url, headers=headers, proxy=route.proxy, allow_redirects=False) as got:
@@ -122,9 +128,8 @@ class Bucket:
         return await self._through_s3fs(key, start, stop)
 
     async def _through_s3fs(self, key: str, start: int, stop: int | None) -> bytes | None:
-        span = {"max_concurrency": 1} if stop is None else {"start": start, "end": stop}
         try:
-            return await self.fs._cat_file(f"{self.name}/{key}", **span)
+            return (await _get_object(self.fs, self.name, key, **_range(start, stop)))[0]
         except FileNotFoundError:
             return None
         except OSError as error:

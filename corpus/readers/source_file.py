@@ -61,6 +61,7 @@ class File:
     size: int
     checksum: str | None = None  # the object store's own
     version: tuple[Any, ...] = ()  # its size and dates when it was listed
+    known_sha256: str | None = None  # where the listing gives it
 
     @classmethod
     def listed(cls, fs: Any, path: str, info: dict[str, Any], name: str, shown: str) -> "File":
@@ -78,8 +79,9 @@ class File:
         checksum = next((info[key] for key in ("ETag", "blob_id", "md5Hash", "etag") if info.get(key)), None)
         if info["size"] is None:
             raise whole_files_only(shown)
-        if "blob_id" in info:
-            fs = hub.Downloads(fs.endpoint)
+        if fs.protocol == "hf" and "blob_id" in info:
+            sha256 = info["lfs"] and info["lfs"].sha256
+            return cls(hub.Downloads(fs.endpoint), path, name, shown, info["size"], checksum, (), sha256)
         return cls(fs, path, name, shown, info["size"], checksum, (info["size"], checksum))
 
     @property
@@ -157,6 +159,11 @@ class File:
             return self.checksum
         if is_local(self.fs):  # so that any later write changes its dates
             time.sleep(min(CLOCK_TICK, max(0, self.version[-1] + CLOCK_TICK - time.time())))
+        return self.sha256()
+
+    def sha256(self) -> str:
+        if self.known_sha256:
+            return self.known_sha256
         with self.parsing(), self.open() as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
 

@@ -19,6 +19,7 @@ from kairos.adjusting.faults import without_faults
 from kairos.blending import ViewBatch
 from kairos.config import Rollout
 from kairos.covariates import Covariates
+from kairos.devices import choose_device
 from kairos.distribution import DECILES, Forecast, with_deciles
 from kairos.forecasting.alone import forecast_alone
 from kairos.forecasting.outputs import Outputs
@@ -55,8 +56,7 @@ class Forecaster:
     def load(cls, path: str | os.PathLike[str], device: str | None = None, **options: Any) -> "Forecaster":
         """From a run, a model folder or a Hub id, on a GPU if there is one."""
         model, provenance = model_files.load_model(os.fspath(path))
-        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-        return cls(model.to(device), provenance=provenance, **options)
+        return cls(model.to(choose_device(device)), provenance=provenance, **options)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """To a folder, or to the Hub as `hf://owner/name`."""

@@ -50,6 +50,8 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.static, self.bf16 = model, static, settings.precision == "bf16"
         self.sharpness_power = settings.sharpness_power
+        if settings.compile:  # the number of views changes with every step; a decorator would slow imports
+            self._blend = torch.compiler.disable(self._blend)  # type: ignore[method-assign]
 
     def forward(self, history: Tensor, target: Tensor, views: ViewBatch | None) -> tuple[Tensor, Tensor]:
         """Every window trains the forecast without covariates. One with views trains the blend as well."""
@@ -75,7 +77,6 @@ class Objective(nn.Module):
             weighted = weigh_by_sharpness(loss, quantiles, target, self.sharpness_power)
         return loss.detach(), weighted.sum()
 
-    @torch.compiler.disable  # the number of views changes with every step
     def _blend(self, alone: Tensor, views: ViewBatch) -> Tensor:
         assert self.model.blending
         with torch.no_grad():  # a backward pass through three more forecasts would triple their cost

@@ -23,6 +23,7 @@ PRIVATE = {
     "RAY_AUTH_MODE": "token",
     "RAY_worker_niceness": "0",  # Ray's default of 15 lets any busy program on a laptop starve the workers
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",  # for a dashboard, which a private instance does not have
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
@@ -81,6 +82,11 @@ def _join() -> None:
 
     try:
         ray.init(configure_logging=False, log_to_driver=False)
+    except ray.exceptions.AuthenticationError as error:
+        raise UserError(
+            f"the Ray cluster at RAY_ADDRESS={os.environ['RAY_ADDRESS']} wants its token: "
+            "set RAY_AUTH_TOKEN to the one that its head was started with"
+        ) from error
     except ConnectionError as error:
         raise UserError(
             f"no Ray cluster answers at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: "

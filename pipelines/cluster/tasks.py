@@ -7,6 +7,8 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
+from pipelines.cluster.room import wait_for_a_node
+
 Argument = TypeVar("Argument")
 Returned = TypeVar("Returned")
 
@@ -14,12 +16,19 @@ TASKS_PER_DATASET = 1000  # Ray Data's planning time grows faster than the numbe
 
 
 def map_tasks(
-    function: Callable[[Argument], Returned], items: Iterable[Argument], workers: int | None = None
+    function: Callable[[Argument], Returned],
+    items: Iterable[Argument],
+    workers: int | None = None,
+    gpus: float = 0,
 ) -> Iterator[Returned]:
-    """`function` of each item as a Ray Data job, in order of completion. The function is shipped once."""
+    """`function` of each item as a Ray Data job, in order of completion. The function is shipped once.
+
+    Each task holds `gpus` of a GPU, and sees only that one.
+    """
     import ray
     from ray import cloudpickle
 
+    wait_for_a_node()
     shipped = ray.put(function)
     remaining = iter(items)
     while chunk := [{"item": cloudpickle.dumps(item)} for item in islice(remaining, TASKS_PER_DATASET)]:
@@ -29,6 +38,8 @@ def map_tasks(
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.TaskPoolStrategy(size=workers),
+            num_cpus=1,
+            num_gpus=gpus,
         )
         for block in outcomes.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             for outcome in block["outcome"].to_pylist():

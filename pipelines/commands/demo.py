@@ -9,7 +9,7 @@ from corpus.sampling.default_run import BATCH_SIZE
 from kairos import Forecaster
 from pipelines import cluster, demo
 from pipelines.cli import run_command
-from pipelines.commands.options import positive
+from pipelines.commands.options import add_device_argument, positive
 from pipelines.commands.terminal import say
 from pipelines.evaluation.scoring import Result, aggregate, score_last_points
 
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--steps", type=positive, default=DEMO_STEPS, help=f"of training (default {DEMO_STEPS})"
     )
+    add_device_argument(parser)
 
 
 def _command(name: str, *arguments: object) -> None:
@@ -33,11 +34,12 @@ def _command(name: str, *arguments: object) -> None:
 def run(args: argparse.Namespace) -> None:
     out, held_out = args.out, args.out / "data" / "held_out"
     run_size = ("--steps", args.steps, "--batch-size", BATCH_SIZE)
+    device = ("--device", args.device) * (args.device != "auto")
     with cluster.connect():
         _command("build", *demo.build_arguments(out))
         _command("audit", out / "corpus", "--html", out / "report.html", "--overwrite", *run_size)
-        _command("pretrain", out / "corpus", "--out", out / "run", *run_size)
-    monthly, options = held_out / "monthly.parquet", ("--horizon", 18, "--overwrite")
+        _command("pretrain", out / "corpus", "--out", out / "run", *run_size, *device)
+    monthly, options = held_out / "monthly.parquet", ("--horizon", 18, "--overwrite", *device)
     _command("forecast", out / "run", monthly, *options, "--out", out / "forecast.csv")
     _command(
         "evaluate",
@@ -51,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
         out / "forecast.png",
     )
 
-    forecaster, results = Forecaster.load(out / "run"), list[Result]()
+    forecaster, results = Forecaster.load(out / "run", args.device), list[Result]()
     print(f"\n{'Held-out series':18}{'MASE':>8}{'naive':>8}{'CRPS':>8}{'naive':>8}")
     for kind, (_, season, horizon) in demo.FREQUENCIES.items():
         series = [one.values for one in read_series(held_out / f"{kind}.parquet")]

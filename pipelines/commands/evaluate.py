@@ -84,8 +84,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     kind = next(name for name in PLANS if getattr(args, name) is not None)
     check_options(args, kind)
-    plan = PLANS[kind](args, Model(args.model, forecast_settings(args)))
     on_ray = args.workers is not None or not cluster.is_private()
+    settings = forecast_settings(args).model_copy(update={"device": "cpu" if on_ray else args.device})
+    plan = PLANS[kind](args, Model(args.model, settings))  # on Ray, only the tasks need the GPU
     with cluster.connect() if on_ray else nullcontext():
         paths = {
             option: cluster.shared_output(path) if on_ray else path for option, path in outputs(args).items()
@@ -96,7 +97,7 @@ def run(args: argparse.Namespace) -> None:
         if not saved or not all(map(saved.get, plan.tasks)):
             for option in paths.keys() - {"save_history"}:  # which is the same for every model
                 check_output(paths[option], OUTPUTS[option], args.overwrite)
-        results = run_tasks(plan.tasks, plan.models, saved, on_ray, args.workers)
+        results = run_tasks(plan.tasks, plan.models, saved, on_ray, args.workers, args.device)
     report = plan.report(results)
     if out:
         write_report(report, out, args.overwrite)

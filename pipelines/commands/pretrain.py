@@ -5,7 +5,7 @@ import argparse
 from corpus import Corpus
 from kairos.config import PRESETS
 from kairos.training.settings import TrainSettings
-from pipelines.commands.options import positive
+from pipelines.commands.options import add_device_argument, positive
 from pipelines.recipes import read_recipe
 from pipelines.training.compute import Compute
 from pipelines.training.pretrain import make_job, pretrain
@@ -32,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--workers", type=positive, metavar="W", help="default: one per GPU, or per CPU up to 4")
     add("--min-workers", type=positive, metavar="W", help="go on with as few as this while nodes are lost")
     add("--threads", type=positive, metavar="T", help="of each worker (default: its share of the CPUs)")
-    add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="default: a GPU if there is one")
+    add("--readers", type=positive, default=1, metavar="R", help="processes that read for each worker")
+    add_device_argument(parser)
     add("--no-ray", action="store_true", help="train in this process")
     add("--dry-run", action="store_true", help="print the mix, memory and estimated time, and stop")
 
@@ -47,5 +48,7 @@ def run(args: argparse.Namespace) -> None:
     }
     corpus = Corpus.open(args.corpus)
     job = make_job(corpus, args.out, read_recipe(args.recipe), options, init=args.init)
-    compute = Compute(args.workers, args.min_workers, args.device, not args.no_ray, args.threads)
+    compute = Compute(
+        args.workers, args.min_workers, args.device, not args.no_ray, args.threads, args.readers
+    )
     pretrain(corpus, job, compute, args.dry_run)

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from corpus.errors import UserError
 from corpus.files.folder import Folder
+from corpus.files.stores import expect_answer
 from pipelines.commands.terminal import progress, say
 from pipelines.forecasting.models import ForecastSettings, Model
 
@@ -49,6 +50,7 @@ class SavedResults:
 
 @lru_cache(maxsize=2)
 def load_on_worker(source: str, settings: ForecastSettings, identity: str) -> Model:
+    expect_answer(source)
     model = Model(source, settings)
     if model.identity != identity:
         raise UserError(f"a worker sees another model at {source}: keep it unchanged, on shared storage")
@@ -61,14 +63,17 @@ def run_on_worker(models: list[tuple[str, ForecastSettings, str]], item: tuple[i
 
 
 def finish_tasks(
-    tasks: dict[int, Task], models: Sequence[Model], on_ray: bool, workers: int | None
+    tasks: dict[int, Task], models: Sequence[Model], on_ray: bool, workers: int | None, device: str
 ) -> Iterator[tuple[int, str]]:
     if on_ray and tasks:
         from pipelines import cluster
 
-        run = partial(run_on_worker, [(model.source, model.settings, model.identity) for model in models])
         with cluster.connect():
-            yield from cluster.map_tasks(run, list(tasks.items()), workers)
+            gpus = cluster.usable_gpus(device) if any(model.forecaster for model in models) else 0
+            placed = {"device": "cuda" if gpus else "cpu"}
+            given = [(one.source, one.settings.model_copy(update=placed), one.identity) for one in models]
+            share = cluster.gpu_share(gpus, workers)
+            yield from cluster.map_tasks(partial(run_on_worker, given), list(tasks.items()), workers, share)
     else:
         yield from ((index, json.dumps(task.run(models))) for index, task in tasks.items())
 
@@ -79,6 +84,7 @@ def run_tasks(
     saved: SavedResults | None = None,
     on_ray: bool = False,
     workers: int | None = None,
+    device: str = "auto",  # of tasks on Ray
 ) -> list[Any]:
     """Every task's result, in the tasks' order."""
     results = [saved.get(task) if saved else None for task in tasks]
@@ -87,7 +93,7 @@ def run_tasks(
         say(f"reusing {finished} of {len(tasks)} results from an earlier run")
     with progress("evaluating", len(tasks)) as bar:
         bar.update(finished)
-        for index, text in finish_tasks(pending, models, on_ray, workers):
+        for index, text in finish_tasks(pending, models, on_ray, workers, device):
             results[index] = json.loads(text)
             if saved:
                 saved.put(tasks[index], results[index])

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from corpus.errors import UserError
 from corpus.readers.time import calendars, frequency
@@ -20,6 +20,7 @@ from kairos.distribution import Forecast
 from kairos.forecasting.outputs import DECILES_ONLY, Outputs
 from kairos.forecasting.seasonal_naive import seasonal_naive
 from kairos.model import Intervention
+from pipelines.commands.options import add_device_argument
 
 BASELINE = "seasonal-naive"
 
@@ -32,6 +33,7 @@ class ForecastSettings(BaseModel):
     covariates: bool = True
     rollout: Rollout | None = None  # the model's own
     intervention: Intervention | None = None
+    device: str = Field("auto", repr=False)  # not part of a model's identity: saved results hold on any
 
 
 class Model:
@@ -42,7 +44,7 @@ class Model:
         self.forecaster: Forecaster | None = None
         if source != BASELINE:
             self.forecaster = Forecaster.load(
-                source, rollout=settings.rollout, intervention=settings.intervention
+                source, settings.device, rollout=settings.rollout, intervention=settings.intervention
             )
             self.source = os.path.abspath(source) if os.path.exists(source) else source
         elif settings.intervention:
@@ -153,6 +155,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         help="how to go on after one round (default: the model's own way; the paper's is median)",
     )
     group.add_argument("--intervention", choices=get_args(Intervention), help="an ablation at inference")
+    add_device_argument(group)
 
 
 def forecast_settings(args: argparse.Namespace) -> ForecastSettings:
@@ -162,4 +165,5 @@ def forecast_settings(args: argparse.Namespace) -> ForecastSettings:
         covariates=not args.no_covariates,
         rollout=args.rollout,
         intervention=args.intervention,
+        device=args.device,
     )

@@ -3,10 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
-
-from corpus.errors import UserError
-
 
 @dataclass(frozen=True)
 class Compute:
@@ -15,8 +11,4 @@ class Compute:
     device: Literal["auto", "cpu", "cuda"] = "auto"
     ray: bool = True
     threads: int | None = None  # for each worker; by default, its share of its node's CPUs
-
-    def local_device(self) -> torch.device:
-        if self.device == "cuda" and not torch.cuda.is_available():
-            raise UserError("--device cuda needs 1 GPU, and this machine has 0")
-        return torch.device("cuda" if self.device != "cpu" and torch.cuda.is_available() else "cpu")
+    readers: int = 1  # processes that read for each worker

@@ -11,11 +11,12 @@ import torch
 from corpus import Corpus
 from corpus.audit.mix import describe_selection
 from corpus.errors import UserError
-from corpus.files.folder import Folder
+from corpus.files.folder import Claim, Folder
 from corpus.files.lock import exclusive
 from corpus.files.urls import public
 from corpus.sampling.mixture import mixture_of
 from corpus.sampling.selection import select
+from kairos.devices import choose_device
 from kairos.training.metrics_log import Row
 from pipelines import cluster
 from pipelines.commands.terminal import Bar, duration, progress, say
@@ -63,14 +64,14 @@ def pretrain(corpus: Corpus, job: TrainingJob, compute: Compute, dry_run: bool =
         print(f"model  {job.run}/model  (already finished)")
         return
     if compute.device == "cuda" and (cluster.is_private() or not compute.ray):
-        compute.local_device()
+        choose_device(compute.device)
     parameters = sum(parameter.numel() for parameter in initial_model(job).parameters())
     say(f"plan   {parameters / 1e6:.1f}M parameters, {settings.steps:,} steps of batch {settings.batch_size}")
     if stream.selection.digest:
         say(f"select {describe_selection(corpus.manifest, stream.selection)}")
     say(f"mix    {describe_mix(stream)}")
     if dry_run:
-        device = Compute(device="cpu" if compute.device == "cpu" else "auto").local_device()
+        device = choose_device("cpu" if compute.device == "cpu" else "auto")
         print(describe_plan(job, stream, compute.workers or 1, device))
         return
 
@@ -79,7 +80,7 @@ def pretrain(corpus: Corpus, job: TrainingJob, compute: Compute, dry_run: bool =
         with exclusive(Folder(job.run), run_folder.LOCK) as claim, progress("step", settings.steps) as bar:
             run_folder.check_run(job)  # again, now that nobody else can write
             run_folder.record_run(job)
-            start(partial(_show, bar, claim.check))
+            start(partial(_show, bar), claim)
             rows = write_summary(job)
 
     losses = {
@@ -92,16 +93,16 @@ def pretrain(corpus: Corpus, job: TrainingJob, compute: Compute, dry_run: bool =
     print(f"model  {job.run}/model")
 
 
-Start = Callable[[Callable[[Row | str], None]], None]
+Start = Callable[[Callable[[Row | str], None], Claim], None]
 
 
 def _on_ray(job: TrainingJob, compute: Compute) -> Start:
     from pipelines.training.placement import place
     from pipelines.training.ray_train import train_on_ray
 
+    placement = place(compute, job.recipe.train.batch_size)
     cluster.check_shared(job.run)
     cluster.check_shared(job.corpus)
-    placement = place(compute, job.recipe.train.batch_size)
     workers = f"{placement.workers} {'GPU' if placement.gpu else 'CPU'} worker{'s' * (placement.workers > 1)}"
     limit = "up to " if placement.min_workers < placement.workers else ""
     say(f"ray    {limit}{workers}; logs in {cluster.log_folder()}")
@@ -112,15 +113,13 @@ def _in_process(job: TrainingJob, corpus: Corpus, stream: Stream, compute: Compu
     if (compute.workers or 1) > 1:
         raise UserError(f"--no-ray trains in this one process, not on {compute.workers} workers")
     torch.set_num_threads(compute.threads or torch.get_num_threads())
-    return partial(
-        work, job, corpus, partial(stream.from_step, slots=stream.slots(0, 1)), compute.local_device()
-    )
+    batches, device = partial(stream.from_step, slots=stream.slots(0, 1)), choose_device(compute.device)
+    return lambda report, _: work(job, corpus, batches, device, report)
 
 
-def _show(bar: Bar, still_ours: Callable[[], None], event: Row | str) -> None:
+def _show(bar: Bar, event: Row | str) -> None:
     if isinstance(event, str):
         say(public(event))
     else:
-        still_ours()
         loss = "skipped" if event["loss"] is None else f"{event['loss']:.4f}"
         bar.update(event["step"], f"loss {loss}  {event['windows_per_second']:,.0f} windows/s")

@@ -3,9 +3,8 @@
 import pickle
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 
 import pyarrow as pa
 import ray.data
@@ -18,7 +17,7 @@ from pipelines.training.recipe import Recipe
 from pipelines.training.stream import Stream, Windows, open_unchanged
 
 ROUNDS_PER_DATASET = 512  # Ray Data is slow to start on a long range, so short ones are chained
-READ_AHEAD_BYTES = 256 * 2**20
+READ_AHEAD_BYTES = 256 * 2**20  # for each reader
 
 _round_wanted = threading.Event()
 
@@ -57,12 +56,13 @@ class Reader:
         return pa.table({"step": pa.array([pickle.dumps(step, 5) for step in steps], pa.large_binary())})
 
 
-def ray_batches(stream: Stream, slots: range, step: int) -> Iterator[Windows]:
+def ray_batches(stream: Stream, slots: range, step: int, readers: int = 1) -> Iterator[Windows]:
+    """The first round is read in this process, so that training begins while Ray Data starts."""
     first, skip = divmod(step, stream.steps_per_round)
-    return islice(_steps(_blocks(stream, slots, first)), skip, None)
+    return _steps(lambda: stream.round(first, slots)[skip:], _blocks(stream, slots, first + 1, readers))
 
 
-def _steps(blocks: Iterator[pa.Table]) -> Iterator[Windows]:
+def _steps(first_round: Callable[[], list[Windows]], blocks: Iterator[pa.Table]) -> Iterator[Windows]:
     """The next block is fetched while this one is trained on."""
 
     def fetch() -> pa.Table | None:
@@ -73,6 +73,7 @@ def _steps(blocks: Iterator[pa.Table]) -> Iterator[Windows]:
 
     with ThreadPoolExecutor(1) as pool:
         ahead = pool.submit(fetch)
+        yield from first_round()
         while (block := ahead.result()) is not None:
             ahead = pool.submit(fetch)
             for cell in block["step"]:
@@ -82,12 +83,14 @@ def _steps(blocks: Iterator[pa.Table]) -> Iterator[Windows]:
                 yield windows
 
 
-def _blocks(stream: Stream, slots: range, first: int) -> Iterator[pa.Table]:
+def _blocks(stream: Stream, slots: range, first: int, readers: int) -> Iterator[pa.Table]:
     quiet_datasets()
     context = ray.data.DataContext.get_current()
     context.custom_execution_callback_classes = [OnDemand]
     context.execution_options = ray.data.ExecutionOptions(
-        resource_limits=ray.data.ExecutionResources.for_limits(object_store_memory=READ_AHEAD_BYTES),
+        resource_limits=ray.data.ExecutionResources.for_limits(
+            object_store_memory=readers * READ_AHEAD_BYTES
+        ),
         preserve_order=True,
     )
     last = -(-stream.recipe.train.steps // stream.steps_per_round)
@@ -105,7 +108,7 @@ def _blocks(stream: Stream, slots: range, first: int) -> Iterator[pa.Table]:
             ],
             batch_size=None,
             batch_format="pyarrow",
-            compute=ray.data.ActorPoolStrategy(size=1),
+            compute=ray.data.ActorPoolStrategy(size=readers),
             num_cpus=0,
             label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
         )

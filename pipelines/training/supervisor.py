@@ -2,19 +2,18 @@
 
 import pickle
 import queue
-import time
 import uuid
 from functools import partial
 from typing import Any
 
 import ray
 import ray.train
-from ray.train.torch import TorchConfig, TorchTrainer
 
 from corpus.errors import StoreUnreachable, UserError
 from corpus.files.scratch import scratch_folder
+from pipelines.cluster.ray_private import lean_trainer
 from pipelines.commands.terminal import cause
-from pipelines.training.placement import WORKER_CPUS, Placement
+from pipelines.training.placement import Placement
 from pipelines.training.process_group import OneMachineConfig
 
 PEER_TIMEOUT = 600  # seconds that a rank waits for another; longer than a failing store is retried
@@ -33,34 +32,44 @@ class Supervisor:
         self._messages.put((kind, content))
 
     def collect(self, seconds: float) -> list[tuple[str, Any]]:
-        time.sleep(seconds)
-        return [self._messages.get() for _ in range(self._messages.qsize())]
+        """All that is queued, after waiting at most so long for a first message."""
+        try:
+            first = self._messages.get(timeout=seconds)
+        except queue.Empty:
+            return []
+        return [first, *(self._messages.get() for _ in range(self._messages.qsize()))]
 
     def fit(self, pickled_work: bytes, placement: Placement, private: bool) -> None:
         workers, fewest = placement.workers, placement.min_workers
         # The training loop writes its checkpoints to the run's folder. This one is for Ray Train's own files.
         with scratch_folder("train") as bookkeeping:
-            trainer = TorchTrainer(
+            trainer = _trainer(private, str(bookkeeping))(
                 partial(_call, ray.put(pickled_work), ray.get_runtime_context().current_actor),
-                torch_config=OneMachineConfig(timeout_s=PEER_TIMEOUT, folder=str(bookkeeping))
-                if private
-                else TorchConfig(timeout_s=PEER_TIMEOUT),
                 scaling_config=ray.train.ScalingConfig(
                     num_workers=workers if fewest == workers else (fewest, workers),
                     use_gpu=placement.gpu,
-                    resources_per_worker={"CPU": WORKER_CPUS, "GPU": int(placement.gpu)},
+                    resources_per_worker=placement.resources,
                     placement_strategy="PACK" if placement.gpu else "SPREAD",
                 ),
                 run_config=ray.train.RunConfig(
                     name=f"kairos-{uuid.uuid4().hex[:8]}",
                     storage_path=str(bookkeeping),
-                    failure_config=ray.train.FailureConfig(max_failures=-1, controller_failure_limit=10),
+                    # Ray would count failures over the whole run. The driver sets limits for each outage.
+                    failure_config=ray.train.FailureConfig(max_failures=-1, controller_failure_limit=-1),
                 ),
             )
             try:
                 trainer.fit()
             except ray.train.TrainingFailedError as error:
                 self.post("fatal", UserError(f"Ray Train gave up: {cause(error)}"))
+
+
+def _trainer(private: bool, folder: str) -> Any:
+    if private:
+        return partial(lean_trainer(), backend_config=OneMachineConfig(folder, PEER_TIMEOUT))
+    from ray.train.torch import TorchConfig, TorchTrainer
+
+    return partial(TorchTrainer, torch_config=TorchConfig(timeout_s=PEER_TIMEOUT))
 
 
 def _call(pickled_work: Any, supervisor: Any) -> None:
@@ -85,3 +94,5 @@ def _call(pickled_work: Any, supervisor: Any) -> None:
     except Exception as error:
         post("failed", cause(error))
         raise
+    if context.get_world_rank() == 0:
+        post("done", None)

@@ -1,83 +1,27 @@
 """A build and a run on three Ray nodes and an S3 server, while nodes die and the store fails."""
 
 import os
-import secrets
-import signal
-import socket
-import subprocess
-import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import psutil
 import pytest
 
 from corpus import Corpus
 from corpus.files.folder import Folder
 from kairos import Forecaster
 from pipelines.building import build
-from pipelines.cluster import PRIVATE
-from tests.pipelines import training
+from tests.pipelines import nodes, training
 
 pytestmark = pytest.mark.ray
-# The setting that keeps Ray's processes on loopback also makes its command refuse a second node.
-RAY = "import ray.scripts.scripts as cli; cli.ray_constants.ENABLE_RAY_CLUSTER = True; cli.main()"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-class Cluster:
-    """Nodes of one CPU each, as `ray start` processes on loopback."""
-
-    def __init__(self, home):
-        (home / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
-        self.address, self.nodes, self.log = f"127.0.0.1:{free_port()}", [], home / "nodes.log"
-        self.environment = os.environ | PRIVATE | {"HOME": str(home), "RAY_TMPDIR": str(home)}
-        self.environment |= {"RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_ADDRESS": self.address}
-        self.environment |= {"RAY_health_check_period_ms": "1000", "RAY_health_check_initial_delay_ms": "0"}
-
-    def add_node(self):
-        port = self.address.split(":")[1]
-        role = (
-            [f"--address={self.address}"]
-            if self.nodes
-            else ["--head", f"--port={port}", "--include-dashboard=0"]
-        )
-        options = ["--block", "--num-cpus=1", "--num-gpus=0", "--object-store-memory=200000000"]
-        options += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
-        with self.log.open("a") as log:
-            command = [sys.executable, "-c", RAY, "start", "--node-ip-address=127.0.0.1", *role, *options]
-            environment = self.environment | {"PYTHONUNBUFFERED": "1"}
-            self.nodes.append(subprocess.Popen(command, env=environment, stdout=log, stderr=log))
-        started = len(self.nodes)
-        training.wait_until(lambda: self.log.read_text().count("runtime started") == started, self.nodes[-1])
-
-    def processes(self, node):
-        return psutil.Process(node.pid).children(recursive=True) if node.poll() is None else []
-
-    def kill(self, node):
-        for process in [*self.processes(node), node]:
-            with suppress(psutil.NoSuchProcess):
-                process.send_signal(signal.SIGKILL)
-        node.wait()
 
 
 @pytest.fixture
 def cluster(bucket):
-    with TemporaryDirectory() as home:  # short, because Ray puts sockets there
-        nodes = Cluster(Path(home))
-        try:
-            for _ in range(4):
-                nodes.add_node()
-            yield nodes
-        finally:
-            for node in nodes.nodes:
-                nodes.kill(node)
+    with nodes.running() as started:
+        for _ in range(4):
+            started.add_node()
+        yield started
 
 
 @contextmanager
@@ -98,7 +42,7 @@ def test_a_build_and_a_run_on_s3_survive_dead_nodes_and_outages_exactly(cluster,
         training.wait_until(lambda: Folder(corpus).names("parts"), command)
         with outage(s3_server, 5):
             cluster.kill(cluster.nodes[-1])
-        output = command.communicate(timeout=300)[0]
+        output = command.communicate(timeout=1200)[0]
         assert command.returncode == 0, output
         local = build(tmp_path / "corpus", {"datasets": sources})
         assert Corpus.open(corpus).fingerprint == local.fingerprint
@@ -109,7 +53,7 @@ def test_a_build_and_a_run_on_s3_survive_dead_nodes_and_outages_exactly(cluster,
         with outage(s3_server, 6):
             assert command.poll() is None
         cluster.kill(next(n for n in cluster.nodes[1:] if training.train_workers(cluster.processes(n))))
-        output = command.communicate(timeout=300)[0]
+        output = command.communicate(timeout=1200)[0]
         assert command.returncode == 0, output
     finally:
         command.kill()

@@ -145,7 +145,7 @@ def test_any_split_over_workers_gives_the_same_group_windows_from_any_step(shops
 def test_ray_data_delivers_the_same_group_windows_from_any_step(shops, ray_instance):
     stream = stream_of(shops)
     wanted = [step for number in range(2) for step in stream.round(number, range(2, 5))][27:]
-    for found, step in zip(ray_batches(stream, range(2, 5), 27), wanted, strict=True):
+    for found, step in zip(ray_batches(stream, range(2, 5), 27, readers=2), wanted, strict=True):
         for name in ("values", "companions"):
             np.testing.assert_equal(getattr(found, name), getattr(step, name))
 

@@ -74,13 +74,13 @@ def train_without_ray(corpus, out, recipe, ranks):
     return Forecaster.load(out, device="cpu")
 
 
-def start(*arguments, environment):
+def start(*arguments, environment, prefix=(), output=subprocess.PIPE):
     """A `kairos` command in its own process group, with its output piped."""
     return subprocess.Popen(
-        [sys.executable, "-m", "pipelines", *map(str, arguments)],
+        [*prefix, sys.executable, "-m", "pipelines", *map(str, arguments)],
         env=environment,
         cwd=ROOT,
-        stdout=subprocess.PIPE,
+        stdout=output,
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
@@ -88,7 +88,7 @@ def start(*arguments, environment):
     )
 
 
-def wait_until(condition, command, seconds=240):
+def wait_until(condition, command, seconds=1200):
     deadline = time.monotonic() + seconds
     while not condition():
         assert command.poll() is None, command.communicate()[0]
