@@ -1,11 +1,14 @@
-"""Real runs on a private Ray instance: two workers beside one, and start-up on a very large corpus.
+"""Real runs on a private Ray instance: start-up, two workers beside one, and a very large corpus.
 
 python -m benchmarks.training CORPUS [--large LARGE]      # LARGE from benchmarks.large_corpus
 """
 
 import argparse
+import subprocess
+import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import suppress
 
 import psutil
@@ -17,6 +20,7 @@ from pipelines.training.compute import Compute
 from pipelines.training.pretrain import make_job
 
 WARM_UP, TIMED = 196, 504  # steps; the readers fill their buffers in the warm-up, and then keep pace
+KINDS = {"RayTrainWorker": "Train worker", "MapWorker": "reader"}
 
 
 class Enough(Exception):
@@ -36,11 +40,12 @@ def observe(
     def report(row: Row | str) -> None:
         nonlocal started
         assert isinstance(row, dict), row
+        row["cpu"] = Counter[str]()
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
-                kind = (
-                    "Train worker" if "RayTrainWorker" in " ".join(process.cmdline()) else "other Ray process"
-                )
+                name = " ".join(process.cmdline())
+                kind = next((kind for title, kind in KINDS.items() if title in name), "other Ray process")
+                row["cpu"][kind] += sum(process.cpu_times()[:2])
                 memory[kind] = max(memory.get(kind, 0), process.memory_info().rss)
                 started = process.create_time() if kind == "Train worker" else started
         rows.append(row)
@@ -59,11 +64,25 @@ def observe(
     return rows, started, memory
 
 
+def start_up(corpus: str) -> None:
+    """The whole command for one step, with and without Ray. A first run fills numba's cache."""
+    seconds = []
+    for options in (["--no-ray"], ["--no-ray"], []):
+        with tempfile.TemporaryDirectory() as run:
+            started, command = time.perf_counter(), [sys.executable, "-m", "pipelines", "pretrain", corpus]
+            subprocess.run(
+                [*command, "--out", run, "--steps", "1", *options], check=True, capture_output=True
+            )
+            seconds.append(time.perf_counter() - started)
+    print(f"one step: {seconds[2]:.1f} s on Ray, {seconds[1]:.1f} s without: {seconds[2] / seconds[1]:.1f}x")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus")
     parser.add_argument("--large")
     args = parser.parse_args()
+    start_up(args.corpus)
     with cluster.connect():
         rates = []
         for workers, batch in ((1, 128), (2, 256), (2, 128)):
@@ -77,6 +96,9 @@ def main() -> None:
                 f"{workers} one-thread worker(s), batch {batch}: {rates[-1]:.0f} windows/s, "
                 f"{rates[-1] / rates[0]:.2f}x one; {waiting:.1%} of the time waiting for data"
             )
+            spent, steps = rows[-1]["cpu"] - rows[0]["cpu"], rows[-1]["step"] - rows[0]["step"]
+            shares = ", ".join(f"{kind} {1000 * cpu / steps:.0f}" for kind, cpu in spent.items())
+            print(f"    a step takes {1000 * seconds / TIMED:.0f} ms; ms of CPU in it: {shares}")
         if args.large:
             rows, started, memory = observe(args.large, 2, 128, 40, 1)
             print(f"large corpus: first step done {rows[0]['time'] - started:.1f} s after the workers' start")
