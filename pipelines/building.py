@@ -7,7 +7,7 @@ from typing import Any
 
 from corpus import Corpus
 from corpus.build.existing import published
-from corpus.build.plan import BuildPlan, plan_build
+from corpus.build.plan import BuildPlan, OnProgress, plan_build
 from corpus.build.run import Built, check_rebuild, run_build
 from corpus.build.settings import BuildSettings
 from corpus.files.folder import Folder
@@ -16,7 +16,7 @@ from corpus.files.stores import FIRST_CONTACT
 from corpus.store.manifest import Manifest
 from corpus.tasks import MapTasks
 from pipelines import synthetic
-from pipelines.commands.terminal import Bar, duration, progress, say
+from pipelines.commands.terminal import duration, progress, say
 from pipelines.tasks import announce, task_runner
 from synth import SynthSettings
 
@@ -27,7 +27,9 @@ class BuildRecipe(BuildSettings):
     synthetic: SynthSettings = SynthSettings()
 
 
-def plan(out: str, recipe: dict[str, Any], bar: Bar | None = None) -> BuildPlan:
+def plan(
+    out: str, recipe: dict[str, Any], on_progress: OnProgress = lambda done, datasets: None
+) -> BuildPlan:
     settings = BuildRecipe.model_validate(recipe)
     folder = Folder(out, FIRST_CONTACT)
     for source in (*settings.datasets, *settings.exclude):
@@ -35,9 +37,7 @@ def plan(out: str, recipe: dict[str, Any], bar: Bar | None = None) -> BuildPlan:
     published(folder)  # a wrong output is refused before the sources are read
     made = settings.synthetic
     generated = (synthetic.dataset(made), synthetic.blocks(made)) if made.series or made.group_count else None
-    return plan_build(
-        settings, generated, lambda done, total: bar and bar.update(done, f"of {total} datasets")
-    )
+    return plan_build(settings, generated, on_progress)
 
 
 def build(
@@ -53,7 +53,7 @@ def build_and_report(
     """`build` for a command. All that can be refused is refused before Ray starts."""
     started = time.monotonic()
     with progress("planning", None) as bar:
-        planned = plan(out, recipe, bar)
+        planned = plan(out, recipe, lambda done, datasets: bar.update(done, f"{done} of {datasets} datasets"))
         check_rebuild(out, planned, drop)
     announce(sum(source.points for source in planned.inputs))
     with task_runner(out, workers, no_ray) as (out, map_tasks):

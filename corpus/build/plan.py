@@ -26,6 +26,8 @@ from corpus.store.verify import in_threads
 
 PART_SERIES = 250_000
 
+OnProgress = Callable[[int, int], object]  # is told how many datasets are planned, and of how many
+
 
 @dataclass(frozen=True)
 class PieceInput:
@@ -92,7 +94,7 @@ class BuildPlan:
 def plan_build(
     settings: BuildSettings,
     generated: tuple[Dataset, Sequence[Input]] | None = None,
-    on_progress: Callable[[int, int], object] = lambda done, datasets: None,
+    on_progress: OnProgress = lambda done, datasets: None,
 ) -> BuildPlan:
     sources = [one for entry in settings.datasets for one in _expand(entry)]
     _check_names(settings, [source.title for source in sources] + ([generated[0].name] if generated else []))

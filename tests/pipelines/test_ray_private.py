@@ -37,7 +37,7 @@ def test_the_hooks_that_we_override_and_call_exist():
         return list(inspect.signature(function).parameters)
 
     assert parameters(ray_private.execution_callback().on_execution_step) == ["self", "executor"]
-    assert DataContext().custom_execution_callback_classes == []
+    assert "custom_execution_callback_classes" in DataContext.__dataclass_fields__
     assert parameters(ray_private.lean_trainer().__base__._create_default_callbacks) == ["self"]
     assert parameters(WorkerGroup.execute_single_async)[:3] == ["self", "rank", "fn"]
     assert parameters(WorkerGroup.get_resources_per_worker) == ["self"]

@@ -17,6 +17,7 @@ from corpus import StoreUnreachable
 from corpus.files import stores
 from corpus.readers import plan_source, read_piece
 from corpus.readers.source_file import archive
+from pipelines import building
 
 
 @pytest.fixture
@@ -142,3 +143,15 @@ def test_a_store_that_has_answered_or_limits_the_rate_gets_more_than_ten_seconds
     assert waited("test://new/a", 429) > 300
     stores.patiently(lambda: None, "test://new/b")
     assert 170 < waited("test://new/a", 503) <= 180
+
+
+def test_a_collection_is_planned_from_one_listing_with_progress(hub, tmp_path, tmp_path_factory):
+    for number in range(12):
+        (tmp_path / str(number)).mkdir()
+        save(tmp_path / f"{number}/a.arrow")
+    told = []
+    recipe = {"datasets": [{"source": SOURCE, "collection": True}]}
+    planned = building.plan(str(tmp_path_factory.mktemp("out")), recipe, lambda *counts: told.append(counts))
+    assert len(planned.inputs) == 12
+    assert hub.counts["api"] <= 4
+    assert told == [(done, 12) for done in range(1, 13)]
