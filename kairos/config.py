@@ -78,6 +78,7 @@ class KairosConfig(BaseModel):
     # These act on forecasts only, and not in training.
     adjustments: bool = False  # for faults, new levels, exact curves, gaps and walks (adjusting/)
     rollout: Rollout = "paths"
+    flip: bool = True  # off for a model that was tuned on one side up, and forecasts negated series worse
     band_scale: float = Field(1.0, gt=0, allow_inf_nan=False)  # stretches forecasts about their median
 
     @classmethod

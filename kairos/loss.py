@@ -22,25 +22,26 @@ def step_weights(horizon: int, device: torch.device | None = None) -> Tensor:
     return (math.log(horizon) - t.log()) / horizon
 
 
-def pinball_loss(quantiles: Tensor, target: Tensor) -> Tensor:
+def pinball_loss(quantiles: Tensor, target: Tensor, equal_steps: bool = False) -> Tensor:
     """Per window [batch]: the mean over levels of the weighted sum over observed steps.
 
     quantiles [batch, 9, horizon]; target [batch, horizon], NaN where missing.
     """
     levels = torch.linspace(QUANTILES[0], QUANTILES[-1], len(QUANTILES), device=target.device)[:, None]
     error = target.nan_to_num(0.0)[:, None] - quantiles
-    weights = step_weights(target.shape[1], target.device) * ~target.isnan()
+    horizon = target.shape[1]
+    weights = (1 / horizon if equal_steps else step_weights(horizon, target.device)) * ~target.isnan()
     slope = (levels - (error < 0).float()) * (weights[:, None] / len(QUANTILES))
     return (slope * error).sum((1, 2))
 
 
-def window_loss(quantiles: Tensor, target: Tensor, scale: Scale) -> Tensor:
+def window_loss(quantiles: Tensor, target: Tensor, scale: Scale, equal_steps: bool = False) -> Tensor:
     """The loss [batch] against raw targets, safe for any window.
 
     A constant or empty history has no scale to forecast in, so it counts for nothing.
     A window whose target leaves the history's scale far behind is scaled down to ROW_LIMIT.
     """
-    loss = pinball_loss(quantiles, scale.standardise(target).clamp(-1e6, 1e6))
+    loss = pinball_loss(quantiles, scale.standardise(target).clamp(-1e6, 1e6), equal_steps)
     return _limited(loss * (scale.deviation[:, 0] > 0))
 
 

@@ -15,7 +15,7 @@ from kairos.tensor_files import read_tensors, write_tensors
 
 MODEL_FORMAT = 2
 # The settings that format 2 adds. A model that uses none is stored as format 1, which every release reads.
-ADDED = {"covariates", "summary", "adjustments", "rollout", "band_scale"}
+ADDED = {"covariates", "summary", "adjustments", "rollout", "flip", "band_scale"}
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 HUB = "hf://"
 RUN_RECORD = "run.json"  # marks a run's folder, whose model is in `model`

@@ -18,6 +18,7 @@ COMMANDS = {
     "pretrain": "train a Kairos model on a corpus",
     "mix": "learn which data helps on your series, and write a recipe",
     "compare": "set runs side by side",
+    "finetune": "tune a model on your own file, if that helps",
     "evaluate": "score a model on a benchmark or on your own file",
     "forecast": "forecast the series in a file",
     "explain": "draw the patch sizes that a model chooses for a series",

@@ -39,7 +39,7 @@ def forecast_alone(
         scale = Scale.of(history)
         standardised = scale.standardise(history)
         quantiles, lean, dependence = network(standardised, steps)
-        if flip:
+        if flip and config.flip:
             mirrored = network(-standardised, steps)
             quantiles = (quantiles - mirrored.quantiles.flip(1)) / 2
             lean, dependence = (lean - mirrored.lean) / 2, (dependence + mirrored.dependence) / 2

@@ -80,6 +80,8 @@ class Muon(Optimizer):
 def make_optimizers(model: KairosModel, settings: TrainSettings) -> list[Optimizer]:
     roles: dict[str, list[Tensor]] = defaultdict(list)
     for name, parameter in model.named_parameters():
+        if not parameter.requires_grad:
+            continue
         if name.startswith("drope."):
             roles["drope"].append(parameter)
         elif parameter.ndim == 1 or name.startswith(("forecast_tokens", "tokenizer.router")):

@@ -49,7 +49,7 @@ class Objective(nn.Module):
     def __init__(self, model: KairosModel, static: bool, settings: TrainSettings) -> None:
         super().__init__()
         self.model, self.static, self.bf16 = model, static, settings.precision == "bf16"
-        self.sharpness_power = settings.sharpness_power
+        self.sharpness_power, self.equal_steps = settings.sharpness_power, settings.equal_steps
         if settings.compile:  # the number of views changes with every step; a decorator would slow imports
             self._blend = torch.compiler.disable(self._blend)  # type: ignore[method-assign]
 
@@ -72,7 +72,7 @@ class Objective(nn.Module):
 
     def _losses(self, quantiles: Tensor, target: Tensor, scale: Scale) -> tuple[Tensor, Tensor]:
         """Each window's plain loss, detached, and the sum to minimise."""
-        loss = weighted = window_loss(quantiles, target, scale)
+        loss = weighted = window_loss(quantiles, target, scale, self.equal_steps)
         if self.sharpness_power:
             weighted = weigh_by_sharpness(loss, quantiles, target, self.sharpness_power)
         return loss.detach(), weighted.sum()

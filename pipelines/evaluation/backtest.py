@@ -45,27 +45,11 @@ class BacktestTask:
         return f"backtest {self.piece.key} {settings}"
 
     def groups(self, notes: list[str]) -> Iterator[list[Series]]:
-        for members in groups_of(read_piece(self.piece, notes, covariates=True)):
-            yield with_holidays(members, self.holidays, 0)
+        return read_groups(self.piece, self.holidays, notes)
 
     def cases(self, covariates: bool, notes: list[str]) -> Iterator[BacktestCase]:
-        """Each target with those of its windows that have an observed value both in them and before them."""
         for members in self.groups(notes):
-            targets = [member for member in members if member.role == "target"]
-            length, others = len(targets[0].values), informants(members)
-            season = self.season or baseline_season(targets[0].freq, length, targets[0].calendar)
-            origins = range(length - self.windows * self.horizon, length, self.horizon)
-            cuts = [
-                group_windows(members, 0, origin, self.horizon, covariates)
-                for origin in origins
-                if origin > 0
-            ]
-            for series, *windows in zip(targets, *cuts, strict=True):
-                scorable = [
-                    w for w in windows if np.isfinite(w.history).any() and np.isfinite(w.target).any()
-                ]
-                scaled = [w._replace(scale=seasonal_scale(w.history, season)) for w in scorable]
-                yield BacktestCase(series, season, scaled, others)
+            yield from group_cases(members, self.horizon, self.windows, covariates, self.season)
 
     def run(self, models: Sequence[Model]) -> dict[str, list[Any]]:
         result: dict[str, list[Any]] = {"rows": [], "skipped": [], "notes": [], "forecasts": []}
@@ -83,6 +67,26 @@ class BacktestTask:
                 if done and self.keep_forecasts:
                     result["forecasts"].append(pack(forecast_table(done, self.keep_forecasts == "csv")))
         return result | {"steps": steps.tolist(), "covariates": list(roles)}
+
+
+def read_groups(piece: Piece, holidays: str | None, notes: list[str]) -> Iterator[list[Series]]:
+    for members in groups_of(read_piece(piece, notes, covariates=True)):
+        yield with_holidays(members, holidays, 0)
+
+
+def group_cases(
+    members: list[Series], horizon: int, count: int, covariates: bool, season: int | None = None
+) -> Iterator[BacktestCase]:
+    """Each target with those of its last windows that have an observed value both in them and before them."""
+    targets = [member for member in members if member.role == "target"]
+    length, others = len(targets[0].values), informants(members)
+    season = season or baseline_season(targets[0].freq, length, targets[0].calendar)
+    origins = range(length - count * horizon, length, horizon)
+    cuts = [group_windows(members, 0, origin, horizon, covariates) for origin in origins if origin > 0]
+    for series, *windows in zip(targets, *cuts, strict=True):
+        scorable = [w for w in windows if np.isfinite(w.history).any() and np.isfinite(w.target).any()]
+        scaled = [w._replace(scale=seasonal_scale(w.history, season)) for w in scorable]
+        yield BacktestCase(series, season, scaled, others)
 
 
 def forecast_by_all(models: Sequence[Model], cases: Sequence[BacktestCase]) -> list[Forecasted]:

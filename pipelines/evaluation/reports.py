@@ -1,6 +1,6 @@
 """Each evaluation's results as a table for the CSV and a summary for people."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -112,10 +112,10 @@ def tslib_report(model: Model, name: str, results: dict[tslib.TslibTask, Result]
 
 
 def covariate_lines(
-    models: Sequence[Model], names: Sequence[str], results: list[dict[str, Any]]
+    models: Sequence[Model], names: Sequence[str], roles: Iterable[Sequence[str]]
 ) -> list[str]:
-    """What the backtest's models were given beside each series, and which of them could not use it."""
-    found = dict.fromkeys((role, name) for result in results for role, name in result["covariates"])
+    """What the models were given beside each series, from (role, name), and which could not use it."""
+    found = dict.fromkeys((role, name) for role, name in roles)
     lines = [
         f"{label}: {some(columns, 10)}"
         for role, label in ROLE_LABELS.items()
@@ -140,7 +140,7 @@ def backtest_report(
         f"{names[a]} has a lower CRPS than {names[b]} on {backtest.wins(rows, a, b):,} of {count:,} series"
         for a, b in pairs
     ]
-    lines += covariate_lines(models, names, results)
+    lines += covariate_lines(models, names, (pair for result in results for pair in result["covariates"]))
     if skipped:
         lines.append(f"not scored, for want of observed values before or in the windows: {some(skipped)}")
     notes = list(dict.fromkeys(note for result in results for note in result["notes"]))

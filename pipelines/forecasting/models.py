@@ -3,9 +3,10 @@
 import argparse
 import os
 from collections.abc import Sequence
+from copy import copy
 from itertools import compress
 from pathlib import PurePosixPath
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from kairos.covariates import Covariates
 from kairos.distribution import Forecast
 from kairos.forecasting.outputs import DECILES_ONLY, Outputs
 from kairos.forecasting.seasonal_naive import seasonal_naive
-from kairos.model import Intervention
+from kairos.model import Intervention, KairosModel
 from pipelines.commands.options import add_device_argument
 
 BASELINE = "seasonal-naive"
@@ -73,6 +74,13 @@ class Model:
     @property
     def uses_covariates(self) -> bool:
         return bool(self.forecaster and self.forecaster.model.config.covariates and self.settings.covariates)
+
+    def with_weights(self, model: KairosModel) -> Self:
+        """A copy that forecasts with another network, under the same settings."""
+        assert self.forecaster
+        changed, forecaster = copy(self), copy(self.forecaster)
+        changed.forecaster, forecaster.model = forecaster, model
+        return changed
 
     def require_covariates(self) -> None:
         """For commands that were given covariates by name, which must not be dropped in silence."""

@@ -107,6 +107,11 @@ def test_loss_equals_the_literal_formula_and_no_step_weighs_nothing():
     found = pinball_loss(torch.tensor(quantiles).float(), torch.tensor(target).float())
     np.testing.assert_allclose(found, list(map(reference.pinball, quantiles, target)), rtol=1e-5)
     assert step_weights(128).min() > 0
+    error = target[:, None] - quantiles
+    levels = np.linspace(0.1, 0.9, 9)[:, None]
+    plain = np.nansum(np.maximum(levels * error, (levels - 1) * error), (1, 2)) / (9 * 128)
+    found = pinball_loss(torch.tensor(quantiles).float(), torch.tensor(target).float(), equal_steps=True)
+    np.testing.assert_allclose(found, plain, rtol=1e-5)
 
 
 def test_a_window_with_a_narrow_band_weighs_more_and_gains_nothing_by_widening_it():
