@@ -61,7 +61,7 @@ class Bar:
     """A progress bar with the time left. Without a total it shows the time so far."""
 
     def __init__(self, display: Progress, label: str, total: int | None) -> None:
-        self._display, self._task = display, display.add_task(label, note="")
+        self._display, self._task = display, display.add_task(label, total=total, note="")
         self.begin(label, total)
 
     def begin(self, label: str, total: int | None) -> None:
