@@ -4,7 +4,6 @@ import json
 import os
 import socket
 import subprocess
-import sys
 import time
 from contextlib import ExitStack, contextmanager
 from threading import Thread
@@ -54,6 +53,8 @@ def test_a_run_shrinks_through_a_minutes_outage_and_grows_when_the_node_returns(
         """From now until a minute after a restarted worker first asks for the corpus."""
         if request["PATH_INFO"].endswith("manifest.json"):
             opened.append(time.monotonic())
+        if not opened and request["PATH_INFO"].endswith("run.lock"):  # it checks the lease before that
+            return None
         return (not opened or time.monotonic() < opened[0] + 60) and ("503 Unavailable", [], b"")
 
     with nodes.running() as cluster:
@@ -74,19 +75,6 @@ def test_a_run_shrinks_through_a_minutes_outage_and_grows_when_the_node_returns(
             training.wait_for_new_checkpoint(run, process)
     last = latest_checkpoint(run, print)
     assert [row["step"] for row in last.rows] == list(range(5, last.step + 1, 5))
-
-
-SEES_NODES_COMING = """
-import time, ray
-from pipelines import cluster
-from pipelines.cluster.ray_private import nodes_are_coming
-with cluster.connect():
-    before, request, seen = nodes_are_coming(), ray.util.placement_group([{"spare": 1}]), set()
-    while not ray.cluster_resources().get("spare"):
-        seen.add(nodes_are_coming())
-        time.sleep(0.1)
-    assert not before and True in seen
-"""
 
 
 @contextmanager
@@ -110,21 +98,18 @@ def autoscaling(version):
             for name, resources, most in (
                 ("ray.head.default", {"CPU": 0}, 0),
                 ("worker", {"CPU": 1} | small, 1),
-                ("spare", {"CPU": 0, "spare": 1} | small, 1),
             )
         }
         head = node_provider.FAKE_HEAD_NODE_ID
-        config["provider"] = {"type": "fake_multinode", "gcs_address": cluster.address, "head_node_id": head}
+        config["provider"] = {"type": "external", "module": "tests.pipelines.slow_provider.SlowProvider"}
+        config["provider"] |= {"gcs_address": cluster.address, "head_node_id": head}
         for flag in ("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"):
             config["provider"][flag] = True
         (path := cluster.log.with_name("autoscaling.yaml")).write_text(json.dumps(config))
-        own = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+        own = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "PYTHONPATH": str(training.ROOT)}
         own |= {"RAY_enable_autoscaler_v2": str(version - 1), "RAY_CLOUD_INSTANCE_ID": head}
         prefix = ["env", f"RAY_OVERRIDE_NODE_ID_FOR_TESTING={head}", *map("=".join, own.items())]
         cluster.add_node(f"--autoscaling-config={path}", cpus=0, prefix=prefix)
-        subprocess.run(
-            [sys.executable, "-c", SEES_NODES_COMING], env=cluster.environment, check=True, timeout=200
-        )
         yield cluster
 
 
@@ -132,7 +117,9 @@ def test_a_run_waits_for_an_autoscalers_first_worker(tmp_path):
     corpus = build(tmp_path / "corpus", {"datasets": [training.write_table(tmp_path / "meters.csv")]}).path
     options = ("pretrain", corpus, "--out", tmp_path / "run", "--recipe", training.write_recipe(tmp_path, 5))
     with autoscaling(version=2) as cluster:
-        assert finish(cluster, tmp_path, *options)[0] == 0
+        status, output = finish(cluster, tmp_path, *options)
+    assert status == 0
+    assert "for the autoscaler's new nodes" in output
     assert Forecaster.load(tmp_path / "run").provenance["step"] == 5
 
 
@@ -146,6 +133,7 @@ def test_a_build_refuses_an_output_that_nodes_added_later_do_not_share(tmp_path)
             cluster, tmp_path, "build", source, "--out", own / "c", prefix=on_its_own_disk
         )
     assert status == 1
+    assert "for the autoscaler's new nodes" in output
     assert "does not share" in output
     assert not list(own.iterdir())
 
