@@ -15,12 +15,13 @@ from pipelines.evaluation.gift_eval import TERM_FACTORS
 from pipelines.evaluation.scoring import Window, last_windows
 
 LEVELS = (0.01, 0.1, 0.5, 0.9, 0.99)
+FEWEST_TOTALS = 20  # a task with fewer targets that have no gap says nothing of totals
 SERVERS = "ms_cloud_minutely"
 DEMAND, DAYS = "m5_sample", 28
 
 
 def measure(forecaster: Forecaster, windows: list[Window]) -> dict[str, float]:
-    """Coverages, then sums of forecasts over the sum of what happened. Totals need a target without gaps."""
+    """Coverages, then sums of forecasts over the sum of what happened."""
     histories, targets = [w.history for w in windows], np.stack([w.target for w in windows]).astype(float)
     steps, totals = (
         forecaster.predict(histories, targets.shape[1], quantiles=LEVELS, mean=True, total=total)
@@ -32,7 +33,7 @@ def measure(forecaster: Forecaster, windows: list[Window]) -> dict[str, float]:
     return {
         "80% band": ((low <= targets) & (targets <= high))[seen].mean(),
         "98% band": ((lowest <= targets) & (targets <= highest))[seen].mean(),
-        "total's 80% band": in_total[seen.all(1)].mean() if seen.all(1).any() else np.nan,
+        "total's 80% band": in_total[seen.all(1)].mean() if seen.all(1).sum() >= FEWEST_TOTALS else np.nan,
         "summed medians": median[seen].sum() / targets[seen].sum(),
         "summed means": mean[seen].sum() / targets[seen].sum(),
     }

@@ -44,8 +44,9 @@ def walk_deviation(history: np.ndarray) -> float | None:
 
 
 def at_least_a_walk(quantiles: np.ndarray, last: float, deviation: float) -> np.ndarray:
-    """[LEVELS, steps], stretched where needed to hold a walk that stays about the last value."""
+    """[LEVELS, steps], stretched to hold a walk about the last value, with a band that never narrows."""
     median, steps = quantiles[MIDDLE], np.arange(1, quantiles.shape[1] + 1)
     needed = LEAST_BAND * np.hypot(deviation * np.sqrt(steps), median - last)
-    stretch = needed / np.ptp(quantiles[DECILES], axis=0)
-    return median + (quantiles - median) * np.nan_to_num(stretch, posinf=1).clip(min=1)
+    widths = np.ptp(quantiles[DECILES], axis=0)
+    stretch = np.maximum.accumulate(np.maximum(widths, needed)) / widths
+    return median + (quantiles - median) * np.nan_to_num(stretch, nan=1, posinf=1)
