@@ -24,7 +24,7 @@ SINUSOIDS = 6
 # Ratios to the noise's variance. With looser ones, curves made forecasts of real series worse on average.
 WEAKEST, WEAKEST_GROWTH = 3, 100  # the slow movement's variance; for an exponential
 FLOOR_RATIO = 6  # the slow floor, as for AR(1) noise with a coefficient of 0.5
-LATE_RATIO = 9  # the error in the last fifth
+LATE_RATIO, STRONG = 9, 50  # the error in the last fifth; up to twice that for a movement this strong
 PEAK_RATIO = 17  # a peak, to the floor around it. A bin of noise exceeds that once in e^17 times
 PADDING = 4  # of the transform, which places a peak to an eighth of a cycle
 RATES = (-16, -8, -4, -2, -0.5, 0.5, 2, 4, 8)  # first guesses for the exponential
@@ -123,7 +123,7 @@ def _with_cycles(every: np.ndarray, time: np.ndarray, values: np.ndarray) -> Cur
         if (
             max(fine[: 4 * PADDING].mean(), floor) < FLOOR_RATIO * noise
             and _settled(curve)
-            and _late_error(curve, time, values) < LATE_RATIO * noise
+            and _late_error(curve, time, values) < LATE_RATIO * noise * (1 + min(strength / STRONG, 1))
         ):
             return curve
         if strength < WEAKEST_GROWTH:  # too noisy to tell an exponential from a line that bends

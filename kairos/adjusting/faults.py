@@ -12,6 +12,7 @@ NINES = re.compile(r"-99(\.9+)?|-?999+(\.9+)?")
 FILL_RATIO = 1000  # times the size of every other value; netCDF's 9.97e36, or an integer type's largest
 LONE_RATIO = 4  # times the largest other step. Of Gaussian or exponential noise, no point comes near it
 SHORT = 100  # the ratio grows by this over the number of points, as few steps say little of the largest
+FEW, FEW_RATIO = 3, 100  # so many points may be faults together, if their steps are this many times any other
 MOST = 4  # different faulty values in one history
 RARE = 0.02  # the largest share of a covariate's values that may lie at an extreme which explains a point
 
@@ -45,11 +46,18 @@ def _code(values: np.ndarray) -> float | None:
 
 def _lone(values: np.ndarray) -> float | None:
     steps, ratio = np.abs(values[1:] - values[:-1]), LONE_RATIO + SHORT / len(values)
-    at = int(steps.argmax())
-    if np.count_nonzero(steps * ratio >= steps[at]) > 2:
-        return None
     if 2 * np.count_nonzero(values) < len(values) and values.min() == 0:
         return None  # rare events, too few to say how large one can be
+    at = int(steps.argmax())
+    if len(steps) > SHORT:
+        there_and_back, usual = (
+            np.minimum(steps[1:], steps[:-1]),
+            np.partition(steps, -2 * FEW - 1)[-2 * FEW - 1],
+        )
+        if there_and_back.max() > FEW_RATIO * usual > 0:
+            return float(values[there_and_back.argmax() + 1])
+    if np.count_nonzero(steps * ratio >= steps[at]) > 2:
+        return None
     for index in (at, at + 1):
         rest = np.delete(values, index)
         other = np.abs(np.diff(rest)).max() or abs(rest[0])  # a flat price may move by less than its size

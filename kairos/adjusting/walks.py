@@ -17,8 +17,7 @@ FEWEST_POINTS = 40
 LIMIT = 2.6  # standard errors of log(ratio), at every lag up to a fifth of the history
 SPIKY = 1.45  # the steps' root mean square over their mean size: 1.25 for normal ones, 1.41 for Laplace's
 RECENT = 256  # steps that give the deviation
-# In deviations: a walk's 75% band. Its whole 80% band costs accuracy on the real series that pass the test.
-LEAST_BAND = 2.3
+LEAST_BAND = 2.5  # in deviations; the 80% band's is 2.56, and the network's own is often wider
 
 
 def walk_deviation(history: np.ndarray) -> float | None:

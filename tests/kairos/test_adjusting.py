@@ -43,6 +43,13 @@ def test_repeated_and_mixed_codes_are_gaps_and_the_input_is_kept():
     assert np.isfinite(history).all()
 
 
+def test_a_few_enormous_points_are_gaps_and_recurring_spikes_are_not():
+    few = with_value(seasonal(), [80, 500, 900], [1e4, 2e4, -5e3])
+    assert np.flatnonzero(np.isnan(without_faults(few, 2048))).tolist() == [80, 500, 900]
+    for spiky in (with_value(seasonal(), [80, 500], 200), with_value(seasonal(), slice(9, None, 99), 1e4)):
+        np.testing.assert_array_equal(without_faults(spiky, 2048), spiky)
+
+
 def test_a_bad_value_beside_covariates_is_a_gap_and_the_only_holiday_is_not(forecaster):
     driver = np.random.default_rng(0).normal(size=520)
     history, holiday = 50 + driver[:500] + 0.02 * seasonal(500), np.arange(520) % 300 == 210
