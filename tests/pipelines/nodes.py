@@ -71,3 +71,4 @@ def running(kind=Cluster):
         finally:
             for node in cluster.nodes:
                 cluster.kill(node)
+            print(cluster.log.read_text()[-4000:] if cluster.nodes else "")  # shown if the test fails
