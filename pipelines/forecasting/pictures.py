@@ -16,6 +16,7 @@ from matplotlib.patches import Patch
 
 from corpus.readers.time import frequency
 from corpus.series import Series
+from kairos.adjusting.faults import without_faults
 from pipelines.evaluation.backtest_cases import Forecasted
 from pipelines.forecasting.effects import Effects
 
@@ -69,10 +70,9 @@ def panels(count: int) -> Figure:
 
 
 def add_legend(figure: Figure | SubFigure) -> None:
-    """Each of the first panel's labels once."""
-    handles = {
-        label: handle for handle, label in zip(*figure.axes[0].get_legend_handles_labels(), strict=True)
-    }
+    """Each of the panels' labels once."""
+    entries = [zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes]
+    handles = {label: handle for panel in entries for handle, label in panel}
     plain(figure.legend(handles.values(), handles, loc="outside lower center", ncols=5, frameon=False))
 
 
@@ -95,7 +95,12 @@ def draw_history_and_fan(
 
 
 def draw_values(axes: Axes, stamps: np.ndarray, values: np.ndarray, label: str) -> None:
-    axes.plot(stamps, values, color=INK, linewidth=1, marker=".", markersize=2, label=label, zorder=3)
+    """A value such as -9999 would flatten the panel, so it is marked on the axis instead."""
+    shown = without_faults(values, len(values))
+    axes.plot(stamps, shown, color=INK, linewidth=1, marker=".", markersize=2, label=label, zorder=3)
+    if len(off := stamps[np.isfinite(values) & np.isnan(shown)]):
+        on_axis, bottom = axes.get_xaxis_transform(), np.zeros(len(off))
+        axes.plot(off, bottom, "x", color=OTHERS[0], label="off the scale", transform=on_axis, clip_on=False)
 
 
 def draw_fan(axes: Axes, stamps: np.ndarray, quantiles: np.ndarray, label: str) -> None:

@@ -146,3 +146,15 @@ def test_quantiles_means_and_totals_reach_the_file(source, tmp_path, make_model)
     np.testing.assert_allclose(totals["mean"], steps.groupby("item_id")["mean"].sum())
     assert (totals["0.95"].to_numpy() < steps.groupby("item_id")["0.95"].sum()).all()
     assert forecast(model, source, tmp_path / "none.csv", "--quantiles", 95) != 0
+
+
+def test_a_code_for_no_reading_is_marked_and_does_not_flatten_a_picture():
+    from matplotlib.figure import Figure
+
+    from pipelines.forecasting.pictures import draw_values
+
+    axes, values = Figure().subplots(), 20 + np.sin(np.arange(100))
+    values[70] = -9999
+    draw_values(axes, np.arange(100), values, "history")
+    assert 18 < axes.get_ylim()[0] < 19
+    assert axes.lines[1].get_xdata().tolist() == [70]
