@@ -12,6 +12,7 @@ import time
 import tomllib
 from collections.abc import Callable
 from functools import cache, partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ from pipelines.evaluation.gift_eval import TERM_FACTORS
 from pipelines.evaluation.scoring import aggregate, score
 from pipelines.forecasting.models import ForecastSettings, Model
 from pipelines.mixing.recipe_file import learnt_settings, toml_lines
-from pipelines.mixing.search import ROUNDS, Sources, search
+from pipelines.mixing.search import ROUNDS, Estimate, Sources, search
 from pipelines.mixing.target import Target
 from pipelines.training.pretrain import make_job
 from pipelines.training.recipe import Tables
@@ -136,10 +137,12 @@ class Proofs:
             for name, mixture in mixtures.items()
         }
         if proof == "planted":
-            ranked = learnt["estimates"]
+            estimates = [Estimate(**fields) for fields in learnt["estimates"]]
             row["won back"] = (row["misled"] - row["learnt"]) / (row["misled"] - row["default"])
-            row["in the last three"] = sum(estimate["source"] in FAULTS for estimate in ranked[-3:])
-            row["their share"] = sum(estimate["after"] for estimate in ranked if estimate["source"] in FAULTS)
+            for measure in ("effect", "score"):
+                last = sorted(estimates, key=attrgetter(measure))[: len(FAULTS)]
+                row[f"last by {measure}"] = sum(estimate.source in FAULTS for estimate in last)
+            row["their share"] = sum(estimate.after for estimate in estimates if estimate.source in FAULTS)
         return row | {"gain %": 100 * (1 - row["learnt"] / row["default"])}
 
 

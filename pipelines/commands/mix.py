@@ -135,9 +135,10 @@ def _report_copies(copies: Copies) -> None:
 
 
 def _ranking(estimates: Sequence[Estimate]) -> list[str]:
-    rows = [["source", "score", "error", "", "draws", "learnt"]]
+    rows = [["source", "effect", "error", "", "a draw", "draws", "learnt"]]
     for one in estimates:
         verdict = "" if abs(one.score) <= 2 * one.error else "helps more" if one.score > 0 else "helps less"
-        numbers = (f"{one.score:+.2f}", f"{one.error:.2f}", verdict, percent(one.before), percent(one.after))
-        rows.append([printable(one.source, 50), *numbers])
+        effect = (f"{100 * one.effect:+.1f}", f"{100 * one.error * one.before:.1f}", verdict)
+        shares = (percent(one.before), percent(one.after))
+        rows.append([printable(one.source, 50), *effect, f"{one.score:+.2f}", *shares])
     return aligned(rows, left=(0, 3))

@@ -28,6 +28,7 @@ from corpus.tasks import MapTasks
 from kairos.loss import weigh_by_sharpness, window_loss
 from kairos.model import KairosModel
 from kairos.scaling import Scale
+from kairos.training.settings import TrainSettings
 from kairos.training.step import Trainer
 from pipelines.mixing.target import Target
 from pipelines.training.recipe import Recipe
@@ -44,13 +45,18 @@ SOURCES_PER_TASK = 8
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of one source. The score is in per cent of the mean loss, and 0 for the mix as a whole."""
+    """Of one source. The score is for one draw, in per cent of the mean loss; the whole mix has 0."""
 
     source: str
     score: float
     error: float  # its standard error over the rounds
     before: float  # its share of the draws
     after: float
+
+    @property
+    def effect(self) -> float:
+        """What all its draws do, beside as many average ones: to first order, what dropping it would undo."""
+        return self.score * self.before
 
 
 @dataclass(frozen=True)
@@ -115,7 +121,7 @@ def search(
     learnt = np.mean(shares[rounds // 2 + 1 :], axis=0)  # single rounds are noisy, and early ones far off
     errors = np.std(scores, axis=0, ddof=1) / rounds**0.5
     columns = (array.tolist() for array in (np.mean(scores, axis=0), errors, drawn.shares, learnt))
-    return sorted(map(Estimate, drawn.names, *columns), key=lambda estimate: -estimate.score)
+    return sorted(map(Estimate, drawn.names, *columns), key=lambda estimate: -estimate.effect)
 
 
 def updated(shares: np.ndarray, slope: np.ndarray, variance: np.ndarray, start: np.ndarray) -> np.ndarray:
@@ -161,22 +167,22 @@ def _slopes(
         alone = drawn.stream(1.0 * (np.arange(len(drawn.names)) == number), seed, rows)
         for step in alone.round(0, range(rows)):
             by_shape[step.context, step.values.shape[1]].append(step.values)
-    power, found = drawn.recipe.train.sharpness_power, []
+    settings, found = drawn.recipe.train, []
     for (context, _), steps in by_shape.items():
         parts = torch.from_numpy(np.concatenate(steps)).split(256)
-        both = torch.cat([_fall_and_loss([away, towards], part, context, power) for part in parts], 1)
+        both = torch.cat([_fall_and_loss([away, towards], part, context, settings) for part in parts], 1)
         found.append(both.view(2, len(numbers), -1))
     fall, loss = torch.cat(found, 2).nan_to_num(0, 0, 0).double().numpy()
     return numbers, np.stack([fall.mean(1), fall.var(1) / fall.shape[1], loss.mean(1)])
 
 
 def _fall_and_loss(
-    models: Sequence[KairosModel], windows: torch.Tensor, context: int, power: float
+    models: Sequence[KairosModel], windows: torch.Tensor, context: int, settings: TrainSettings
 ) -> torch.Tensor:
     """[2, windows]: half the difference of the two models' losses, and their mean, weighed as in training."""
     history, target = windows[:, :context], windows[:, context:]
     scale = Scale.of(history)
     forecasts = [model(scale.standardise(history), target.shape[1]).quantiles for model in models]
-    first, second = (window_loss(quantiles, target, scale) for quantiles in forecasts)
+    first, second = (window_loss(quantiles, target, scale, settings.equal_steps) for quantiles in forecasts)
     halves = torch.stack([first - second, first + second]) / 2
-    return weigh_by_sharpness(halves, (forecasts[0] + forecasts[1]) / 2, target, power)
+    return weigh_by_sharpness(halves, (forecasts[0] + forecasts[1]) / 2, target, settings.sharpness_power)
