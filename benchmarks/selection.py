@@ -17,7 +17,8 @@ MIXTURES = {
         "dataset_weights": {"dataset_0002": 3},
         "family_weights": {"composite": 2},
     },
-    "a condition on each series, and frequencies": {"where": "entropy < 0.6", "frequency_weights": {"h": 2}},
+    "a condition on each series": {"where": "entropy < 0.6"},
+    "frequency weights": {"frequency_weights": {"h": 2}},
 }
 
 
