@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stdout
 from functools import partial
 
+from scipy.special import stdtrit
+
 from corpus import Corpus
 from corpus.audit.text import aligned, percent, printable
 from corpus.errors import UserError
@@ -94,7 +96,7 @@ def run(args: argparse.Namespace) -> None:
         with progress("round", args.rounds) as bar:
             estimates = search(drawn, model, target, args.rounds, map_tasks, bar.advance)
 
-    print("\n".join(_ranking(estimates)))
+    print("\n".join(_ranking(estimates, args.rounds)))
     learnt = merged(tables, {"mixture": learnt_settings(planned, estimates)})
     with outputs.create(args.out, args.overwrite) as file:
         lines = [
@@ -134,10 +136,13 @@ def _report_copies(copies: Copies) -> None:
         say(f"copies only {percent(copies.searched)} of this large corpus was searched for the target")
 
 
-def _ranking(estimates: Sequence[Estimate]) -> list[str]:
+def _ranking(estimates: Sequence[Estimate], rounds: int) -> list[str]:
+    errors = stdtrit(rounds - 1, 0.975)  # in a 95% interval, by Student's t
     rows = [["source", "effect", "error", "", "a draw", "draws", "learnt"]]
     for one in estimates:
-        verdict = "" if abs(one.score) <= 2 * one.error else "helps more" if one.score > 0 else "helps less"
+        verdict = (
+            "" if abs(one.score) <= errors * one.error else "helps more" if one.score > 0 else "helps less"
+        )
         effect = (f"{100 * one.effect:+.1f}", f"{100 * one.error * one.before:.1f}", verdict)
         shares = (percent(one.before), percent(one.after))
         rows.append([printable(one.source, 50), *effect, f"{one.score:+.2f}", *shares])
