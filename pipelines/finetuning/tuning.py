@@ -123,6 +123,9 @@ def best_candidate(
         elif (misses := misses + 1) == PATIENCE_CHECKS:
             break
     assert best
+    if sum(map(len, training.origins)) < best.step * settings.batch_size:
+        # So few windows can be memorised, which a held-back period that resembles one of them would reward.
+        return part_way(best_average, SHARES[0], best.step)
     options = [
         best if share == CHECKED_SHARE else part_way(best_average, share, best.step) for share in SHARES
     ]
