@@ -34,7 +34,7 @@ class ForecastSettings(BaseModel):
     covariates: bool = True
     rollout: Rollout | None = None  # the model's own
     intervention: Intervention | None = None
-    device: str = Field("auto", repr=False)  # not part of a model's identity: saved results hold on any
+    device: str = Field("auto", repr=False, exclude=True)  # in no name or identity: results hold on any
 
 
 class Model:
