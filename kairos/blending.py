@@ -131,6 +131,9 @@ class Blending(nn.Module):
         blend = (shares[:, :, None] * forecasts).sum(1)
         median = blend[:, MEDIAN, None]
         disagreement = (shares * (forecasts[:, :, MEDIAN] - median).abs()).sum(1, keepdim=True)
+        # Guessing a covariate cannot cost more than ignoring it. Twins with huge, opposite effects seem to.
+        deviation_alone = (alone[:, -1] - alone[:, 0]) / (self.normal[-1] - self.normal[0])
+        unknown = unknown.minimum(deviation_alone[:, None])
         stretch, widening = (
             (shares[:, 1:] * x).sum(1, keepdim=True)
             for x in (

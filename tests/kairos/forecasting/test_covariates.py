@@ -7,6 +7,7 @@ import torch
 
 import synth
 from kairos import Covariates, Forecaster, KairosConfig, UserError
+from kairos.regression.views import find_views
 from kairos.training.settings import TrainSettings
 from kairos.training.step import Trainer
 from tests.kairos.tiny import tiny_model, wave
@@ -182,3 +183,18 @@ def test_micro_batches_give_the_same_gradients_and_a_step_without_covariates_lea
     before = {name: x.clone() for name, x in model.blending.state_dict().items()}
     trainer.step(1, SimpleNamespace(**vars(batch) | {"companions": {}}))
     torch.testing.assert_close(model.blending.state_dict(), before, atol=0, rtol=0)
+
+
+def test_twin_past_covariates_with_huge_opposite_effects_do_not_blow_up_the_band(forecaster, monkeypatch):
+    random = np.random.default_rng(0)
+    driver = random.normal(size=403)
+    target, past = driver[:-3] + 0.1 * random.normal(size=400), np.r_[driver[3:], [np.nan] * 24]
+
+    def as_twins(*arguments):
+        views = find_views(*arguments)
+        assert views.unknown.any()
+        return views._replace(unknown=1000 * views.unknown)
+
+    monkeypatch.setattr("kairos.blending.find_views", as_twins)
+    alone, beside = (forecaster.predict([target], 24, covariates=[x])[0] for x in (None, Covariates([past])))
+    assert (beside[-1] - beside[0]).mean() < 2 * (alone[-1] - alone[0]).mean()
