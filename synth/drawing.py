@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from synth.dice import Dice
 from synth.errors import SynthError
 from synth.families import (
+    business,
     calendar,
     composite,
     gaussian_process,
@@ -19,6 +20,9 @@ from synth.families import (
     intermittent,
     regimes,
     seasonal_arima,
+    telemetry,
+    walks,
+    weather,
 )
 from synth.ranges import MAX_LENGTH, Ranges
 
@@ -27,6 +31,7 @@ R = TypeVar("R", bound=Ranges)
 VERSION = 2  # raise it when the same arguments come to give other values
 
 _FAMILIES: dict[str, tuple[type[Ranges], Callable[[Dice, int, Any], np.ndarray]]] = {
+    "business": (business.BusinessRanges, business.generate),
     "calendar": (calendar.CalendarRanges, calendar.generate),
     "composite": (composite.CompositeRanges, composite.generate),
     "gaussian_process": (gaussian_process.GaussianProcessRanges, gaussian_process.generate),
@@ -34,7 +39,11 @@ _FAMILIES: dict[str, tuple[type[Ranges], Callable[[Dice, int, Any], np.ndarray]]
     "industrial": (industrial.IndustrialRanges, industrial.generate),
     "intermittent": (intermittent.IntermittentRanges, intermittent.generate),
     "regimes": (regimes.RegimesRanges, regimes.generate),
+    "sales": (business.SalesRanges, business.generate),
     "seasonal_arima": (seasonal_arima.SeasonalArimaRanges, seasonal_arima.generate),
+    "telemetry": (telemetry.TelemetryRanges, telemetry.generate),
+    "walks": (walks.WalksRanges, walks.generate),
+    "weather": (weather.WeatherRanges, weather.generate),
 }
 FAMILIES = tuple(_FAMILIES)
 

@@ -1,5 +1,7 @@
 """Recurrences over time that families share. Series are float32 [series, time], parameters columns."""
 
+import math
+
 import numpy as np
 
 from synth.dice import Dice
@@ -109,3 +111,66 @@ def standardise(x: np.ndarray) -> np.ndarray:
 def factor(logarithm: np.ndarray) -> np.ndarray:
     """exp, capped at about a million times so that products of a few stay far inside float32."""
     return np.exp(np.clip(logarithm, -14, 14))
+
+
+def smooth(x: np.ndarray, memory: np.ndarray) -> np.ndarray:
+    """An exponential moving average that starts at the first value, in place."""
+    root = decay(memory)
+    x[:, 1:] *= (1 - root).astype(np.float32)
+    return arma(x, root)
+
+
+def swell(dice: Dice, name: str, memory: np.ndarray, length: int) -> np.ndarray:
+    """A smooth stationary process with a deviation a little under 1."""
+    return smooth(revert(dice.noise(name, length), memory), memory / 3)
+
+
+def long_memory(
+    dice: Dice, name: str, shortest: np.ndarray, longest: np.ndarray, power: np.ndarray, length: int
+) -> np.ndarray:
+    """Noise of variance 1 that moves on every time scale between two: a sum of five AR(1) processes.
+
+    Each one's size is its memory to `power`. So 0 gives pink noise, and 0.5 nearly a random walk.
+    """
+    memories = shortest * (longest / shortest) ** np.linspace(0, 1, 5, dtype=np.float32)
+    sizes = memories**power * np.exp(0.4 * dice.noise(name + "/sizes", 5))
+    sizes /= np.sqrt((sizes**2).sum(1, keepdims=True))
+    total = np.zeros((len(dice), length), np.float32)
+    for scale in range(5):
+        add(total, revert(dice.noise(f"{name}/{scale}", length), memories[:, [scale]]), sizes[:, [scale]])
+    return total
+
+
+def episodes(
+    dice: Dice, name: str, duration: np.ndarray | float, share: np.ndarray | float, length: int
+) -> np.ndarray:
+    """True for about this share of the time, in runs of `duration` steps on average."""
+    return hold(dice.uniforms(name, length), events(dice, name, duration, length)) < share
+
+
+def logistic(x: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(x / 2)
+
+
+def counts(dice: Dice, rates: np.ndarray) -> np.ndarray:
+    """Poisson counts at these rates, in place."""
+    _poisson(rates, dice.uniforms("counts", rates.shape[1]), dice.noise("large_counts", rates.shape[1]))
+    return rates
+
+
+@kernel
+def _poisson(rates: np.ndarray, uniforms: np.ndarray, normals: np.ndarray) -> None:
+    """Replace rates by counts: by inversion below 30, and by the Cornish-Fisher expansion from there."""
+    for row in range(rates.shape[0]):
+        for time in range(rates.shape[1]):
+            rate, z = np.float64(rates[row, time]), normals[row, time]
+            if rate >= 30:
+                rates[row, time] = max(0.0, np.rint(rate + math.sqrt(rate) * z + (z * z - 1) / 6))
+                continue
+            count, mass = 0, math.exp(-rate)
+            left = uniforms[row, time] - mass
+            while left > 0:  # ends: uniforms stay 6e-8 below 1, far more than float64 loses
+                count += 1
+                mass *= rate / count
+                left -= mass
+            rates[row, time] = count

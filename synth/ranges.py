@@ -54,6 +54,10 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 Period = Annotated[int, Field(ge=1, le=MAX_PERIOD)]
 Shape = Literal["smooth", "spiky", "plateau", "arch"]
 
+YEAR = 365.25  # days
+POINTS_A_YEAR = {"Y": 1, "Q": 4, "M": 12, "W": YEAR / 7, "D": YEAR, "h": 24 * YEAR}
+POINTS_A_YEAR |= {f"{minutes}min": 1440 // minutes * YEAR for minutes in (30, 15, 10, 5, 1)}
+
 Share = Annotated[Span, Within(0, 1)]
 # These four are drawn log-uniformly.
 Size = Annotated[Span, Within(1e-6, 100)]

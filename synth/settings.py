@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 
 from synth.drawing import Draws, check_family, draw
+from synth.families.business import BusinessRanges, SalesRanges
 from synth.families.calendar import CalendarRanges
 from synth.families.composite import CompositeRanges
 from synth.families.gaussian_process import GaussianProcessRanges
@@ -14,6 +15,9 @@ from synth.families.industrial import IndustrialRanges
 from synth.families.intermittent import IntermittentRanges
 from synth.families.regimes import RegimesRanges
 from synth.families.seasonal_arima import SeasonalArimaRanges
+from synth.families.telemetry import TelemetryRanges
+from synth.families.walks import WalksRanges
+from synth.families.weather import WeatherRanges
 from synth.groups import Group, GroupRanges, generate_groups
 from synth.ranges import MAX_LENGTH, Ranges
 
@@ -21,7 +25,8 @@ Family = Annotated[str, AfterValidator(check_family)]
 Length = Annotated[int, Field(ge=1, le=MAX_LENGTH)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
-GROWTH_LENGTH = 64
+# These stand for series that are short, so beside other families they have at most so many points.
+SHORT_LENGTHS = {"growth": 64, "business": 192, "sales": 3072, "walks": 3072}
 SERIES_PER_GROUP = 10  # 50,000 series bring 5,000 groups, of which the default recipe sees each 2 or 3 times
 DEFAULT_WEIGHTS = {
     "calendar": 0.28,
@@ -36,6 +41,7 @@ DEFAULT_WEIGHTS = {
 
 
 class FamilyRanges(Ranges):
+    business: BusinessRanges = BusinessRanges()
     calendar: CalendarRanges = CalendarRanges()
     composite: CompositeRanges = CompositeRanges()
     gaussian_process: GaussianProcessRanges = GaussianProcessRanges()
@@ -43,7 +49,11 @@ class FamilyRanges(Ranges):
     industrial: IndustrialRanges = IndustrialRanges()
     intermittent: IntermittentRanges = IntermittentRanges()
     regimes: RegimesRanges = RegimesRanges()
+    sales: SalesRanges = SalesRanges()
     seasonal_arima: SeasonalArimaRanges = SeasonalArimaRanges()
+    telemetry: TelemetryRanges = TelemetryRanges()
+    walks: WalksRanges = WalksRanges()
+    weather: WeatherRanges = WeatherRanges()
     groups: GroupRanges = GroupRanges()
 
 
@@ -82,9 +92,8 @@ class SynthSettings(BaseModel):
         return {family: count for family, count in counts.items() if count}
 
     def length_of(self, family: str) -> int:
-        """Growth curves stand for short series, so beside other families they are short by default."""
-        short = family == "growth" and len(self.families) > 1
-        return self.lengths.get(family, min(self.length, GROWTH_LENGTH) if short else self.length)
+        longest = SHORT_LENGTHS.get(family, self.length) if len(self.families) > 1 else self.length
+        return self.lengths.get(family, min(self.length, longest))
 
     def draw(self, family: str, count: int, first: int = 0) -> Draws:
         ranges = getattr(self.ranges, check_family(family))

@@ -1,14 +1,12 @@
 """Counts and intermittent demand: whole numbers around a seasonal, drifting rate."""
 
-import math
 from typing import Annotated
 
 import numpy as np
 
 from synth.cycles import cycles
 from synth.dice import Dice
-from synth.jit import kernel
-from synth.processes import events, factor, hold, revert, standardise
+from synth.processes import counts, episodes, factor, revert, standardise
 from synth.ranges import Choices, Duration, LogSize, Period, Probability, Ranges, Shape, Share, Span, Within
 
 Rate = Annotated[Span, Within(1e-3, 1e5)]
@@ -53,29 +51,11 @@ def generate(dice: Dice, length: int, ranges: IntermittentRanges) -> np.ndarray:
         demand, dice.log_uniform("size", ranges.size), dice.log_uniform("rate", ranges.rate) * level
     )
     rate *= factor(dispersion * dice.noise("dispersions", length) - dispersion**2 / 2)
-    _poisson(rate, dice.uniforms("counts", length), dice.noise("large_counts", length))
+    counts(dice, rate)
 
     # No customer comes with probability zero_share ^ level, as if customers were Poisson too.
     log_zero_share = np.log(np.maximum(dice.uniform("zero_share", ranges.zero_share), 1e-30))
     occurs = np.log(dice.uniforms("occurrences", length)) > log_zero_share * level
     values = np.where(demand, occurs * (1 + rate), rate)
-    out_of_stock = hold(dice.uniforms("stock", length), events(dice, "stock", 100, length)) < 1 / 7
+    out_of_stock = episodes(dice, "stock", 100, 1 / 7, length)
     return values * ~(dice.chance("outages", ranges.outage_probability) & out_of_stock)
-
-
-@kernel
-def _poisson(rates: np.ndarray, uniforms: np.ndarray, normals: np.ndarray) -> None:
-    """Replace rates by counts: by inversion below 30, and by the Cornish-Fisher expansion from there."""
-    for row in range(rates.shape[0]):
-        for time in range(rates.shape[1]):
-            rate, z = np.float64(rates[row, time]), normals[row, time]
-            if rate >= 30:
-                rates[row, time] = max(0.0, np.rint(rate + math.sqrt(rate) * z + (z * z - 1) / 6))
-                continue
-            count, mass = 0, math.exp(-rate)
-            left = uniforms[row, time] - mass
-            while left > 0:  # ends: uniforms stay 6e-8 below 1, far more than float64 loses
-                count += 1
-                mass *= rate / count
-                left -= mass
-            rates[row, time] = count

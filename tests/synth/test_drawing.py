@@ -81,7 +81,7 @@ def test_no_series_gives_empty_arrays():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"family": "sine"}, "unknown family 'sine': choose from calendar, "),
+        ({"family": "sine"}, "unknown family 'sine': choose from business, calendar, "),
         ({"count": -1}, "count must be a whole number"),
         ({"length": 0}, "length must be"),
         ({"length": 10**9}, "length must be"),

@@ -7,7 +7,7 @@ from scipy import signal, stats
 import synth
 from synth.dice import Dice
 from synth.families.seasonal_arima import SeasonalArimaRanges, _seasonal_arma
-from synth.processes import arma, revert
+from synth.processes import arma, long_memory, revert
 
 TINY = 1e-6
 
@@ -294,3 +294,60 @@ def test_default_calendar_series_range_from_clockwork_to_barely_seasonal():
     weekly = [autocorrelation(series[None], 168) for series in values]
     assert np.quantile(weekly, 0.05) < 0.4
     assert np.quantile(weekly, 0.95) > 0.95
+
+
+def test_long_memory_has_variance_1_and_decays_more_slowly_than_any_one_ar1():
+    one = np.ones((600, 1), np.float32)
+    values = long_memory(Dice(0, "", np.arange(600)), "x", one, 1000 * one, 0 * one, 400)
+    near, far = ((values[:, lag:] * values[:, :-lag]).mean() for lag in (10, 100))
+    assert values.var() == pytest.approx(1, abs=0.08)
+    assert far > 10 * near**10
+
+
+@pytest.mark.parametrize(("frequency", "period"), [("h", 24), ("15min", 96), ("D", 365), ("M", 12)])
+def test_temperature_repeats_with_the_day_or_else_the_year(frequency, period):
+    values, drawn = draw("weather", 20, 10 * period + 500, kinds="temperature", frequencies=frequency)
+    changes = values[:, period // 4 :] - values[:, : -(period // 4)]
+    assert set(drawn["period"]) == {period}
+    assert autocorrelation(changes, period) > 0.4
+    assert autocorrelation(changes, period // 2) < -0.3
+
+
+def test_the_sun_sets_and_most_hours_are_dry():
+    sunshine, rain = (
+        draw("weather", 20, 8766, kinds=kind, frequencies="h")[0] for kind in ("sunshine", "rain")
+    )
+    assert (sunshine == 0).mean() == pytest.approx(0.5, abs=0.03)
+    assert 0.65 < (rain == 0).mean() < 0.95
+
+
+def test_a_job_shows_at_its_interval_and_only_if_it_is_asked_for():
+    def at_the_interval(chance):
+        values, _ = draw(
+            "telemetry", 60, 1500, "odd burst", periods=1, job_periods=37, job_probability=chance
+        )
+        return autocorrelation(stats.zscore(np.diff(values), axis=1), 37)
+
+    assert at_the_interval(1) > 0.4
+    assert abs(at_the_interval(0)) < 0.05
+
+
+def test_a_year_of_weeks_slips_by_a_week_in_five_and_a_half_years():
+    quiet = {"wander": TINY, "noise": TINY, "yearly_probability": 1}
+    values, _ = draw("business", 30, 3000, "trend count promotion", frequencies="W", **quiet)
+    changes = stats.zscore(np.diff(np.log(values)), axis=1)
+    assert max(range(560, 590), key=lambda lag: autocorrelation(changes, lag)) == round(11 * 365.25 / 7)
+
+
+def test_counted_sales_are_whole_numbers_with_a_weekly_pattern():
+    values, _ = draw("sales", 40, 700, frequencies="D", count_probability=1, rate=50)
+    assert (values == values.round()).all()
+    assert autocorrelation(stats.zscore(np.diff(values), axis=1), 7) > 0.2
+
+
+def test_a_walks_changes_grow_with_the_root_of_the_lag_and_it_spans_its_growth():
+    values, drawn = draw("walks", 100, 4000, "seasonal noise", drift=TINY)
+    logs = np.log(values)
+    near, far = (((logs[:, lag:] - logs[:, :-lag]) ** 2).mean(1) for lag in (25, 100))
+    assert np.median(far / near) == pytest.approx(4, rel=0.1)
+    np.testing.assert_allclose(np.ptp(logs, axis=1), drawn["growth"], rtol=1e-3)

@@ -19,7 +19,7 @@ def test_counts_sum_to_the_series_and_stay_within_one_of_their_shares(series):
     settings = SynthSettings(series=series)
     counts = settings.counts()
     assert sum(counts.values()) == series
-    assert all(abs(counts.get(name, 0) - series * settings.families[name]) < 1 for name in synth.FAMILIES)
+    assert all(abs(counts.get(name, 0) - series * share) < 1 for name, share in settings.families.items())
 
 
 def test_a_list_of_families_shares_equally_in_any_order():
