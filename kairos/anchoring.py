@@ -53,10 +53,12 @@ class Anchoring(nn.Module):
         self.register_buffer("smoothing", torch.cat(smoothing, 1), persistent=False)
 
     @torch.no_grad()
-    def find(self, values: Tensor, observed: Tensor, tokens: int) -> Anchors:
-        with torch.autocast(values.device.type, enabled=False):
-            periods = find_periods(values, observed, self.config.context, self.calendar)
-            return find_anchors(values, observed, periods, tokens, self.config.forecast_patch)
+    def find(self, series: Tensor, history: int, ends: Tensor, tokens: int) -> Anchors:
+        """At the `ends` of `series`, whose first `history` points give the periods."""
+        with torch.autocast(series.device.type, enabled=False):
+            values, observed, context = series.nan_to_num(0.0), ~series.isnan(), self.config.context
+            periods = find_periods(values[:, :history], observed[:, :history], context, self.calendar)
+            return find_anchors(values, observed, periods, ends, tokens, self.config.forecast_patch)
 
     def forward(self, tokens: Tensor, patches: Tensor, anchors: Anchors) -> Tensor:
         """Quantiles, from decoded tokens [batch, tokens, width] and the head's [batch, tokens, 9, patch]."""
@@ -66,18 +68,18 @@ class Anchoring(nn.Module):
         with torch.autocast(tokens.device.type, enabled=False):
             allowed = F.pad(usable.repeat_interleave(KINDS, 1), (0, 1), value=True)  # the last: no anchor
             shares = choice.masked_fill(~allowed[:, None], -torch.inf).softmax(-1)[..., :-1]
-            path = (shares[..., None] * anchors.paths).sum(2, keepdim=True)  # [batch, tokens, 1, patch]
+            path = shares[:, :, None] @ anchors.paths  # [batch, tokens, 1, patch]
 
             strengths = strengths.unflatten(-1, (CORRECTIONS, PROFILES)) @ self.profiles
             correction = (self._corrections(path, shares, anchors) * strengths).sum(2, keepdim=True)
             scale = (log_scale + START_LOG_SCALE).clamp(*LOG_SCALE_LIMITS).exp()[..., None]
             widening = widening.unflatten(-1, (len(QUANTILES), -1)) * (WIDENING_GAIN * usable[:, None, None])
-            return path + correction + scale * patches + widening @ anchors.spread
+            return (widening @ anchors.spread).add_(path + correction).addcmul_(scale, patches)
 
     def _corrections(self, path: Tensor, shares: Tensor, anchors: Anchors) -> Tensor:
         """[batch, tokens, CORRECTIONS, patch]"""
         misses = (shares @ anchors.misses)[..., None].expand(-1, -1, -1, path.shape[-1])
         band_shares = shares.unflatten(-1, (len(BANDS), KINDS)).sum(-1, keepdim=True)
-        drift = (band_shares * anchors.drift).sum(2, keepdim=True)
+        drift = band_shares.mT @ anchors.drift
         smoothing = (path[:, :, 0] @ self.smoothing).unflatten(-1, (len(SMOOTHING_WIDTHS), -1))
         return torch.cat([misses, drift, smoothing], 2)

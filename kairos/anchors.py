@@ -38,6 +38,12 @@ class Anchors(NamedTuple):
     features: Tensor  # [batch, tokens, FEATURES]
     usable: Tensor  # [batch, bands] those that the history is long enough for
 
+    def negated(self) -> "Anchors":
+        """Those of the negated histories."""
+        of_sizes, of_paths = self.features.split([FEATURES - ANCHORS, ANCHORS], -1)
+        features = torch.cat([of_sizes, -of_paths], -1)
+        return Anchors(-self.paths, self.spread, -self.drift, -self.misses, features, self.usable)
+
 
 class Averages(NamedTuple):
     """Of the earlier points with each step's phase."""
@@ -47,47 +53,69 @@ class Averages(NamedTuple):
     seen: Tensor  # [batch, 1, steps] how many of the points were observed
 
 
-def find_anchors(values: Tensor, observed: Tensor, periods: Periods, tokens: int, patch: int) -> Anchors:
-    """For standardised histories [batch, time] that are 0 where missing."""
-    horizon, device = tokens * patch, values.device
-    last_observed = (torch.arange(1, values.shape[1] + 1, device=device) * observed).cummax(1).values
-    filled = F.pad(F.pad(values, (1, 0)).gather(1, last_observed), (RECENT, 0))
-    weight = F.pad(observed, (RECENT, 0)) + UNSEEN
+def find_anchors(
+    values: Tensor, observed: Tensor, periods: Periods, ends: Tensor, tokens: int, patch: int
+) -> Anchors:
+    """For standardised series [series, time] that are 0 where missing.
+
+    `ends` [series, origins] is the length of each history, and the result has a row for each.
+    """
+    horizon, origins, device = tokens * patch, ends.shape[1], values.device
+    place = torch.arange(1, values.shape[1] + 1, dtype=torch.int32, device=device)
+    last_observed = (place * observed).cummax(1).values.long()
+    margins = (RECENT + horizon, horizon)  # so that every stretch that is read lies inside its row
+    filled = F.pad(F.pad(values, (1, 0)).gather(1, last_observed), margins)
+    weight = F.pad(observed, margins) + UNSEEN
+    first = ends + horizon  # of the recent points
 
     # The recent points and one cycle of the future are worked out, and that cycle is repeated.
     steps = torch.arange(-RECENT, horizon, device=device)
     cycles_ahead = (steps / periods.length[..., None]).floor().clamp_min(0)  # [batch, bands, steps]
     place = RECENT + steps - cycles_ahead.long() * periods.length[..., None]
     bands = []
-    for band, (_, too_long) in enumerate(BANDS):
-        averages = _averages(filled, weight, periods.length[:, band], min(horizon, too_long - 1))
-        bands.append([x.gather(2, place[:, band, None].expand(-1, x.shape[1], -1)) for x in averages])
+    for band, (shortest, too_long) in enumerate(BANDS):
+        averages = _averages(filled, weight, first, periods.length[:, band, None], min(horizon, too_long - 1))
+        if shortest < horizon:
+            index = place[:, band, None].repeat_interleave(origins, 0)
+            averages = Averages(*(x.gather(2, index.expand(-1, x.shape[1], -1)) for x in averages))
+        bands.append(averages)
     # [batch, anchors, steps], then twice [batch, bands, steps]
     paths, spread, seen = (torch.cat(by_band, 1) for by_band in zip(*bands, strict=True))
+    periods = Periods(*(x.repeat_interleave(origins, 0) for x in periods))
 
     # A recent point counts if it was observed, and so was an earlier one of its phase.
-    counts = (weight[:, None, -RECENT:] * seen[..., :RECENT].clamp_max(1)).repeat_interleave(KINDS, 1)
-    missed = filled[:, None, -RECENT:] - paths[..., :RECENT]
+    recent, recent_weight = (stretches(x, first, RECENT).flatten(0, 1)[:, None] for x in (filled, weight))
+    counts = (recent_weight * seen[..., :RECENT].clamp_max(1)).repeat_interleave(KINDS, 1)
+    missed = recent - paths[..., :RECENT]
     recency = _decays(RECENT, device).flip(1).T
     misses = (missed * counts) @ recency / (counts @ recency)
     mean_miss = misses[..., -1:]
     error, shape_error = ((x.abs() * counts).sum(-1) / counts.sum(-1) for x in (missed, missed - mean_miss))
 
     # The mean miss of "latest" is the change since one cycle ago.
-    drift = mean_miss[:, ::KINDS] * DRIFT_CYCLES * torch.tanh(cycles_ahead / DRIFT_CYCLES)
+    damped = (DRIFT_CYCLES * torch.tanh(cycles_ahead / DRIFT_CYCLES)).repeat_interleave(origins, 0)
+    drift = mean_miss[:, ::KINDS] * damped
     paths, spread, seen, drift = (
-        x[..., RECENT:].unflatten(-1, (tokens, patch)).transpose(1, 2) for x in (paths, spread, seen, drift)
+        x[..., RECENT:].unflatten(-1, (tokens, patch)).transpose(1, 2).contiguous()
+        for x in (paths, spread, seen, drift)
     )
     features = _features(periods, error, shape_error, paths, spread, seen)
     return Anchors(paths, spread, drift, misses, features, periods.usable)
 
 
-def _averages(filled: Tensor, weight: Tensor, period: Tensor, points: int) -> Averages:
-    """For the RECENT last steps of the history and the `points` next ones, at one period for each series."""
-    steps = torch.arange(-RECENT, points, device=filled.device) + filled.shape[1]
-    back = torch.arange(1, CYCLES + 1, device=filled.device) * period[:, None]
-    index = (steps - back[..., None]).clamp_(0, filled.shape[1] - 1)  # [batch, CYCLES, steps]
-    earlier, weight = (x.gather(1, index.flatten(1)).view_as(index) for x in (filled, weight))
+def stretches(x: Tensor, starts: Tensor, length: int) -> Tensor:
+    """[rows, ..., length]: of each row of x, the stretches that begin at its `starts` [rows, ...]."""
+    rows = torch.arange(0, x.numel(), x.shape[1], device=x.device).view(-1, *[1] * (starts.ndim - 1))
+    every = x.flatten().unfold(0, length, 1)
+    return every.index_select(0, (starts + rows).flatten()).view(*starts.shape, length)
+
+
+def _averages(filled: Tensor, weight: Tensor, first: Tensor, period: Tensor, points: int) -> Averages:
+    """For the RECENT steps from `first` on and the `points` next ones, at one period for each history."""
+    back = torch.arange(1, CYCLES + 1, device=filled.device) * period[..., None]
+    starts = (first[..., None] - back).clamp_min(0)
+    # [batch, CYCLES, steps]
+    earlier, weight = (stretches(x, starts, RECENT + points).flatten(0, 1) for x in (filled, weight))
 
     decays = _decays(CYCLES, filled.device)
     totals = decays @ weight
@@ -95,8 +123,8 @@ def _averages(filled: Tensor, weight: Tensor, period: Tensor, points: int) -> Av
     seen = totals[:, -1:]
     distance = (earlier - mean).abs_()
     spread = (distance * weight).sum(1, keepdim=True) / seen
-    weight = weight / distance.add_(ROBUST_FLOOR * spread + 1e-6)  # one Weiszfeld step towards the median
-    robust = (earlier * weight).sum(1, keepdim=True) / weight.sum(1, keepdim=True)
+    weight.div_(distance.add_(ROBUST_FLOOR * spread + 1e-6))  # one Weiszfeld step towards the median
+    robust = earlier.mul_(weight).sum(1, keepdim=True) / weight.sum(1, keepdim=True)
     return Averages(torch.cat([latest, fading, robust], 1), spread, seen)
 
 

@@ -19,6 +19,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -46,6 +47,13 @@ class Forecast(NamedTuple):
         """With every quantile this many times as far from the median."""
         median = self.quantiles[:, MIDDLE, None]
         return self if factor == 1 else self._replace(quantiles=median + factor * (self.quantiles - median))
+
+
+def ordered_by(x: Tensor, dim: int) -> Tensor:
+    """Sorted, without a gradient. numpy's sort is vectorised, and on a CPU ten times as fast as torch's."""
+    if x.device.type != "cpu" or torch.compiler.is_compiling():
+        return x.detach().sort(dim).values
+    return torch.from_numpy(np.sort(x.detach().numpy(), dim))
 
 
 def interpolation(known: Sequence[float], wanted: Sequence[float]) -> Tensor:

@@ -53,8 +53,9 @@ class Extrapolation(nn.Module):
             slope = (trend + START_LOGIT_TREND).sigmoid() * size * steadiness**3
             path = slope.mT @ (TREND_LAGS * torch.tanh(in_lags / TREND_LAGS))
             band = (2 * size * (walk + START_LOGIT_WALK).sigmoid()).mT @ in_lags.sqrt()
-            own = patches + path + self.normal * band
+            own = (patches + path).addcmul_(self.normal, band)
 
             logits = window + START_LOGIT_WINDOW + early * (-step / EARLY).exp()
             shares = F.pad(logits, (0, 0, 1, 0)).softmax(2)
-            return shares[:, :, :1] * own + summary.quantiles[:, None, :, DECILES].mT @ shares[:, :, 1:]
+            of_windows = summary.quantiles[:, None, :, DECILES].mT @ shares[:, :, 1:]
+            return of_windows.addcmul_(shares[:, :, :1], own)

@@ -28,11 +28,12 @@ def pinball_loss(quantiles: Tensor, target: Tensor, equal_steps: bool = False) -
     quantiles [batch, 9, horizon]; target [batch, horizon], NaN where missing.
     """
     levels = torch.linspace(QUANTILES[0], QUANTILES[-1], len(QUANTILES), device=target.device)[:, None]
-    error = target.nan_to_num(0.0)[:, None] - quantiles
+    excess = quantiles - target.nan_to_num(0.0)[:, None]
     horizon = target.shape[1]
     weights = (1 / horizon if equal_steps else step_weights(horizon, target.device)) * ~target.isnan()
-    slope = (levels - (error < 0).float()) * (weights[:, None] / len(QUANTILES))
-    return (slope * error).sum((1, 2))
+    # In place and as a product, because a pass over these tensors costs more than its arithmetic.
+    slope = excess.detach().sign().add_(1 - 2 * levels).mul_(weights[:, None] / (2 * len(QUANTILES)))
+    return (excess.flatten(1)[:, None] @ slope.flatten(1)[..., None]).flatten()
 
 
 def window_loss(quantiles: Tensor, target: Tensor, scale: Scale, equal_steps: bool = False) -> Tensor:

@@ -1,9 +1,10 @@
 """Mixture-of-size encoding: each segment of a history chooses the patch sizes that describe it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from kairos.config import KairosConfig
 from kairos.tokens import Layout
@@ -20,6 +21,18 @@ class PatchMLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.output(self.hidden(x).relu_()) + self.skip(x)
+
+    def of_patches(self, values: Tensor, observed: Tensor) -> Tensor:
+        """The same for values beside their mask. A mask without gaps is a bias, which halves the work."""
+        gaps = (observed.view(torch.uint8).amin(1) == 0).nonzero()[:, 0]
+        missing = (~observed[gaps]).float()
+
+        def first_layer(layer: nn.Linear) -> Tensor:
+            of_values, of_mask = layer.weight.chunk(2, 1)
+            bias = of_mask.sum(1) if layer.bias is None else of_mask.sum(1) + layer.bias
+            return F.linear(values, of_values, bias).index_add_(0, gaps, F.linear(missing, -of_mask))
+
+        return self.output(first_layer(self.hidden).relu_()).add_(first_layer(self.skip))
 
 
 class Routing(NamedTuple):
@@ -67,7 +80,7 @@ class MixtureOfSize(nn.Module):
         super().__init__()
         self.config = config
         self.router = Router(config)
-        self.experts = nn.ModuleList(
+        self.experts: Any = nn.ModuleList(
             PatchMLP(2 * size, config.feed_forward, config.width) for size in config.patch_sizes
         )
         # A slot is the span of the finest patch; these are the patch sizes in slots.
@@ -76,7 +89,7 @@ class MixtureOfSize(nn.Module):
 
     def route(self, values: Tensor, observed: Tensor) -> Routing:
         shape = (len(values), -1, self.config.segment)
-        return self.router(values.view(shape), observed.view(shape).any(-1))
+        return self.router(values.view(shape), _any_of(observed, self.config.segment))
 
     def token_starts(self, observed: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Which slots start a token, and how many slots a token spans there: both [batch, slots].
@@ -88,7 +101,7 @@ class MixtureOfSize(nn.Module):
         starts = torch.zeros_like(finest, dtype=torch.bool)
         for expert, size in enumerate(self.config.patch_sizes):
             step = size // self._slot
-            filled = observed.view(len(observed), -1, size).any(-1)
+            filled = _any_of(observed, size)
             starts[:, ::step] |= filled & (finest[:, ::step] == expert)
         starts[:, -1] |= ~starts.any(1)  # attention needs a token, even for an empty history
         return starts, self.spans[finest]
@@ -109,15 +122,17 @@ class MixtureOfSize(nn.Module):
 
         tokens = values.new_zeros(len(where), self.config.width)
         for index, (size, expert) in enumerate(zip(self.config.patch_sizes, self.experts, strict=True)):
-            patches = torch.cat([values.view(-1, size), observed.view(-1, size)], 1)
+            patches = values.view(-1, size), observed.view(-1, size)
             patch, share = where // (size // self._slot), shares[:, index, None]
             if static:
-                tokens = tokens + share * expert(patches).repeat_interleave(size // self._slot, 0)
+                tokens = tokens + share * expert(torch.cat(patches, 1)).repeat_interleave(
+                    size // self._slot, 0
+                )
             else:  # once per patch, only where chosen, then repeated to the tokens that it covers
                 users = share[:, 0].nonzero()[:, 0]
                 needed, repeat = patch[users].unique_consecutive(return_inverse=True)
-                encoded = expert(patches.index_select(0, needed)).index_select(0, repeat)
-                tokens = tokens.index_add(0, users, share.index_select(0, users) * encoded)
+                encoded = expert.of_patches(*(x.index_select(0, needed) for x in patches))
+                tokens.index_add_(0, users, share.index_select(0, users) * encoded.index_select(0, repeat))
 
         # Attention sees only differences of position, so both kinds count back from the forecast's start.
         # A token's slot is the sum of the spans before it: the paper's calibrated position.
@@ -132,3 +147,8 @@ class MixtureOfSize(nn.Module):
     @property
     def _slot(self) -> int:
         return self.config.patch_sizes[0]
+
+
+def _any_of(observed: Tensor, size: int) -> Tensor:
+    """[batch, time / size]: which stretches have an observed point. `any` itself is ten times as slow."""
+    return observed.view(torch.uint8).unflatten(1, (-1, size)).amax(-1) > 0

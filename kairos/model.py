@@ -28,9 +28,18 @@ class Encoding(NamedTuple):
     load: Tensor  # [experts]
 
 
-class Decoding(NamedTuple):
-    tokens: Tensor  # [batch, count, width]
-    told: list[Tensor]  # what they were told of the history, each [batch, count, features]
+class Later(NamedTuple):
+    """More origins to forecast from, after the history that the encoder reads."""
+
+    values: Tensor  # [batch, span] what follows the history, in its scale
+    offsets: Tensor  # [batch, origins] how many of those lie before each origin
+
+
+class Measures(NamedTuple):
+    """What the forecast tokens are given beside the encoder's. Nothing in it is learned."""
+
+    tokens: int  # forecast tokens at each origin
+    offsets: Tensor
     anchors: Anchors | None
     summary: Summary | None
 
@@ -39,7 +48,7 @@ class Output(NamedTuple):
     quantiles: Tensor  # [batch, 9, horizon], standardised and not sorted
     load: Tensor  # [experts], for `router.balance`
     tokens: Tensor  # how many tokens the whole batch became
-    beyond: Beyond | None  # the deciles, if the model has learned any more
+    beyond: Beyond | None  # the deciles, if the model has learned any more; of the first origin only
 
 
 class KairosModel(nn.Module):
@@ -74,11 +83,20 @@ class KairosModel(nn.Module):
         horizon: int | None = None,
         static: bool = False,
         intervention: Intervention | None = None,
+        later: Later | None = None,
+        flip: bool = False,
     ) -> Output:
-        """One round for history [batch, time], NaN where missing; the horizon is at most `config.reach`."""
+        """One round for history [batch, time], NaN where missing; the horizon is at most `config.reach`.
+
+        With `later`, each series has a row of output for each origin. With `flip`, the rows for the negated
+        histories follow all the others.
+        """
         horizon = horizon or self.config.reach
-        memory, layout, _, load = encoding = self.encode(history, static, intervention)
-        x, told, anchors, summary = self.decode(history, encoding, -(-horizon // self.config.forecast_patch))
+        history = history[:, -self.config.context :]
+        measures = self.measure(history, -(-horizon // self.config.forecast_patch), later, flip)
+        memory, layout, _, load = encoding = self.encode(history, static, intervention, flip)
+        x, told = self.decode(encoding, measures)
+        anchors, summary = measures.anchors, measures.summary
         patches = self.head(x).unflatten(-1, (len(QUANTILES), -1))
         if self.anchoring and anchors:
             patches = self.anchoring(x, patches, anchors)
@@ -90,16 +108,20 @@ class KairosModel(nn.Module):
         if self.extrapolation and self.tails and summary:
             patches = self.extrapolation(x, patches, summary)
             spread = anchors.spread.mean(2) if anchors else torch.zeros_like(patches[:, :, 0])
-            beyond = Beyond(*map(by_step, self.tails(torch.cat([x, *told], -1), patches, spread, summary)))
+            first = slice(None, None, measures.offsets.shape[1])
+            inputs = torch.cat([each[first] for each in (x, *told)], -1)
+            of_first = Summary(*(each[first] for each in summary))
+            beyond = Beyond(*map(by_step, self.tails(inputs, patches[first], spread[first], of_first)))
         tokens = load.new_full((), len(memory)) if layout.mask is None else layout.mask.sum()
         return Output(by_step(patches), load, tokens, beyond)
 
     def embed(self, history: Tensor, intervention: Intervention | None = None) -> Tensor:
         """The encoder's mean token. With a summary, also the first forecast token and what it is told."""
+        history = history[:, -self.config.context :]
         encoding = self.encode(history, intervention=intervention)
         parts = [encoding.layout.mean(encoding.memory)]
         if self.config.summary:
-            x, told, *_ = self.decode(history, encoding, 1)
+            x, told = self.decode(encoding, self.measure(history, 1))
             parts += [each[:, 0] for each in (x, *told)]
         return torch.cat(parts, 1)
 
@@ -107,40 +129,63 @@ class KairosModel(nn.Module):
     def embedding_size(self) -> int:
         return self.config.width + (self.tails.hidden.in_features if self.tails else 0)
 
-    def decode(self, history: Tensor, encoding: Encoding, count: int) -> Decoding:
-        config, batch = self.config, len(history)
-        index = torch.arange(batch * count, device=history.device)
-        span = config.forecast_patch / config.patch_sizes[0] if config.calibrate_positions else 1.0
-        queries = Layout(batch, index // count, index % count * span)
-        x, told, anchors, summary = self.forecast_tokens[:count].repeat(batch, 1), [], None, None
-        if self.anchoring:
-            anchors = self.anchoring.find(*self.segments(history), count)
+    def measure(
+        self, history: Tensor, count: int, later: Later | None = None, flip: bool = False
+    ) -> Measures:
+        """For `count` forecast tokens at each origin."""
+        series = torch.cat([history, later.values], 1) if later else history
+        offsets = later.offsets if later else history.new_zeros((len(history), 1), dtype=torch.long)
+        ends = offsets + history.shape[1]
+        anchors = self.anchoring.find(series, history.shape[1], ends, count) if self.anchoring else None
+        summary = summarise(series, ends) if self.extrapolation else None
+        if flip:
+            offsets = offsets.repeat(2, 1)
+            anchors = anchors and Anchors(*map(torch.cat, zip(anchors, anchors.negated(), strict=True)))
+            summary = summary and Summary(*map(torch.cat, zip(summary, summary.negated(), strict=True)))
+        return Measures(count, offsets, anchors, summary)
+
+    def decode(self, encoding: Encoding, measures: Measures) -> tuple[Tensor, list[Tensor]]:
+        """The forecast tokens [rows, count, width], and what they were told: each [rows, count, features]."""
+        config, (count, offsets, anchors, summary) = self.config, measures
+        rows, slot = offsets.numel(), config.patch_sizes[0]
+        index = torch.arange(rows * count, device=offsets.device)
+        span = config.forecast_patch / slot if config.calibrate_positions else 1.0
+        positions = index % count * span + offsets.flatten()[index // count] / slot
+        queries = Layout(rows, index // (count * offsets.shape[1]), positions)
+        x, told = self.forecast_tokens[:count].repeat(rows, 1), []
+        if self.anchoring and anchors:
             x = x + self.anchoring.embed(anchors.features).flatten(0, 1)
             told.append(anchors.features)
-        if self.extrapolation:
-            summary = summarise(history[:, -config.context :])
+        if self.extrapolation and summary:
             x = x + self.extrapolation.embed(summary.features).repeat_interleave(count, 0)
             told.append(summary.features[:, None].expand(-1, count, -1))
         for layer, frequencies in zip(self.decoder, encoding.frequencies, strict=True):
             x = layer(x, queries, frequencies, (encoding.memory, encoding.layout))
-        return Decoding(self.decoder_norm(x).view(batch, count, -1), told, anchors, summary)
+        return self.decoder_norm(x).view(rows, count, -1), told
 
     def encode(
-        self, history: Tensor, static: bool = False, intervention: Intervention | None = None
+        self,
+        history: Tensor,
+        static: bool = False,
+        intervention: Intervention | None = None,
+        flip: bool = False,
     ) -> Encoding:
         values, observed = self.segments(history)
-        weights, load = self.tokenizer.route(values, observed)
         spectra = spectrum(values, self.config.context)
+        if intervention == "shuffled-spectra":  # every series gets that of another in its batch
+            spectra = spectra.roll(len(spectra) // 2, 0)
+        frequencies, depth = self.drope(spectra), len(self.encoder)
+        if flip:  # which changes no spectrum
+            values, observed = torch.cat([values, -values]), observed.repeat(2, 1)
+            frequencies = frequencies.repeat(1, 2, 1)
+        weights, load = self.tokenizer.route(values, observed)
         if intervention == "uniform-routing":
             chosen = weights > 0
             weights = chosen / chosen.sum(-1, keepdim=True)
         elif intervention == "shuffled-routing":  # every size gets the weight of the next finer one
             weights = weights.roll(1, -1)
-        elif intervention == "shuffled-spectra":  # every series gets that of another in its batch
-            spectra = spectra.roll(len(spectra) // 2, 0)
 
         x, layout = self.tokenizer(values, observed, weights, static)
-        frequencies, depth = self.drope(spectra), len(self.encoder)
         for layer, layer_frequencies in zip(self.encoder, frequencies[:depth], strict=True):
             x = layer(x, layout, layer_frequencies)
         return Encoding(self.encoder_norm(x), layout, frequencies[depth:].unflatten(0, (-1, 2)), load)

@@ -53,19 +53,26 @@ def calendar_marks() -> Tensor:
     return marks
 
 
-def correlation(values: Tensor, observed: Tensor, context: int) -> Tensor:
-    """[batch, 2 x context] by lag: r = inverse FFT of |FFT of the differences| / the gain of differencing.
+def points_since_first(observed: Tensor) -> Tensor:
+    """[batch]: from each row's first observed point to its end."""
+    found, first = observed.byte().max(1)
+    return (observed.shape[1] - first) * found
+
+
+def correlation(values: Tensor, observed: Tensor, context: int, lags: int) -> Tensor:
+    """[batch, lags] by lag: r = inverse FFT of |FFT of the differences| / the gain of differencing.
 
     That is an autocorrelation from magnitudes instead of their squares, so that a trend or one strong cycle
     does not hide the others. Differencing removes the jumps at the history's ends and gaps.
     """
-    pairs = observed[:, 1:] & observed[:, :-1]
-    moves = values.diff() * pairs
+    pairs = (observed[:, 1:] & observed[:, :-1]).float()
+    moves = values.diff().mul_(pairs)
     mean_move = moves.sum(1, keepdim=True) / pairs.sum(1, keepdim=True).clamp_min(1)
-    moves = F.softshrink((moves - mean_move) * pairs, ROUNDING)
-    magnitude = torch.hypot(*torch.view_as_real(torch.fft.rfft(moves, 2 * context)).unbind(-1))
+    moves = F.softshrink(moves.addcmul_(mean_move, pairs, value=-1), ROUNDING)
+    transform = torch.fft.rfft(moves, 2 * context)
+    real, imaginary = torch.view_as_real(transform).square_().unbind(-1)  # complex abs is four times as slow
     gain = 2 * torch.sin(torch.arange(context + 1, device=values.device) * (math.pi / (2 * context)))
-    by_lag = torch.fft.irfft(magnitude / (gain + LOWEST_GAIN))
+    by_lag = torch.fft.irfft((real + imaginary).sqrt_().div_(gain + LOWEST_GAIN))[:, :lags]
     return by_lag / by_lag[:, :1].clamp_min(1e-9)
 
 
@@ -73,12 +80,13 @@ def find_periods(values: Tensor, observed: Tensor, context: int, calendar: Tenso
     """The best period of each band, for histories [batch, time] that are 0 where missing."""
     candidates = max(3, min(int(values.shape[1] * LONGEST_SHARE) + 1, BANDS[-1][1]))
     period = torch.arange(candidates, device=values.device)
-    points = (observed.cumsum(1) > 0).sum(1, keepdim=True)  # since the first observed one
+    points = points_since_first(observed)[:, None]
 
-    peaks = _peaks(correlation(values, observed, context), period, context)
-    score = peaks.clamp_min(LOWEST_PEAKS) * (2 / _overlap(period, points).clamp_min(LOWEST_OVERLAP)).sqrt()
-    score = (score + score.abs() * calendar[:candidates] * CALENDAR_BONUS).clamp_min(LOWEST_SCORE)
-    score = score.masked_fill(period > LONGEST_SHARE * points, TOO_LONG)
+    lags = min(context, MULTIPLES * candidates) + candidates
+    score = _peaks(correlation(values, observed, context, lags), period, context).clamp_min_(LOWEST_PEAKS)
+    score /= _overlap(period, points).clamp_min_(LOWEST_OVERLAP).div_(2).sqrt_()
+    score.addcmul_(score.abs(), calendar[:candidates], value=CALENDAR_BONUS).clamp_min_(LOWEST_SCORE)
+    score.masked_fill_(period > LONGEST_SHARE * points, TOO_LONG)
     score = F.pad(score, (0, max(0, BANDS[-1][0] + 1 - candidates)), value=TOO_LONG)  # so no band is empty
     score[:, 1] = 0  # "no season" always fits
 
@@ -89,20 +97,21 @@ def find_periods(values: Tensor, observed: Tensor, context: int, calendar: Tenso
 
 def _peaks(by_lag: Tensor, candidates: Tensor, context: int) -> Tensor:
     """peaks(p) as [batch, candidates], from the multiples that lie inside the context."""
-    by_lag = by_lag[:, : min(context, MULTIPLES * len(candidates)) + len(candidates)]
+    period, multiple = candidates[:, None], torch.arange(1, MULTIPLES + 1, device=by_lag.device)
+    counts = (period >= 2) & (period < context // multiple)
+    lag, length = period * multiple * counts, period * counts
+    first, share = lag - length // 2, counts / period.clamp_min(1)
     sum_before = F.pad(by_lag.cumsum(1), (1, 0))
-    peaks = by_lag.new_zeros(len(by_lag), len(candidates))
-    for multiple in range(1, MULTIPLES + 1):
-        period = candidates[2 : context // multiple]
-        lag = period * multiple
-        first = lag - period // 2
-        around = (sum_before.index_select(1, first + period) - sum_before.index_select(1, first)) / period
-        peaks[:, 2 : 2 + len(period)] += by_lag.index_select(1, lag) - around
-    return peaks
+
+    def weighted_sums(table: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+        return F.embedding_bag(index, table.T.contiguous(), per_sample_weights=weights, mode="sum")
+
+    around = weighted_sums(sum_before, torch.cat([first + length, first], 1), torch.cat([share, -share], 1))
+    return weighted_sums(by_lag[:, :context], lag, counts.float()).sub_(around).T.contiguous()
 
 
 def _overlap(period: Tensor, points: Tensor) -> Tensor:
     """overlap(p) as [batch, candidates]: an arithmetic series over the multiples inside the history."""
     share = period / points.clamp_min(1)
-    multiples = (1 / share).floor().clamp_max(MULTIPLES)
-    return multiples * (1 - share * (multiples + 1) / 2)
+    multiples = share.reciprocal().floor_().clamp_max_(MULTIPLES)
+    return multiples * (1 - share.mul_(multiples + 1).div_(2))

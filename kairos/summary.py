@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from kairos.anchors import log_size
-from kairos.distribution import LEVELS, MIDDLE
+from kairos.distribution import LEVELS, MIDDLE, ordered_by
 
 LAGS = tuple(2**power for power in range(11))
 PAIRS = 96  # differences at each lag
@@ -33,37 +33,52 @@ TINY = 1e-4  # in the history's deviations; keeps a ratio of two sizes finite
 class Summary(NamedTuple):
     size: Tensor  # [batch, lags]; 0 where the history has no pair at that lag
     steadiness: Tensor  # [batch, lags]
+    pairs: Tensor  # [batch, lags] how many were observed
     quantiles: Tensor  # [batch, windows, LEVELS]
     means: Tensor  # [batch, windows]
+    last: Tensor  # [batch, LAST] the newest first
     features: Tensor  # [batch, SUMMARY_FEATURES], each roughly from -2 to 2
+
+    def negated(self) -> "Summary":
+        """That of the negated histories."""
+        return _summary(
+            self.size, -self.steadiness, self.pairs, -self.quantiles.flip(-1), -self.means, -self.last
+        )
 
 
 @torch.no_grad()
-def summarise(history: Tensor) -> Summary:
-    """For standardised histories [batch, time], NaN where missing."""
-    backwards = F.pad(history.flip(1), (0, 1), value=torch.nan)
+def summarise(series: Tensor, ends: Tensor) -> Summary:
+    """For standardised [series, time], NaN where missing. A row for each of `ends` [series, origins]."""
+    padded = F.pad(series, (1, 0), value=torch.nan)
 
     def ago(steps: Tensor) -> Tensor:
-        index = steps.flatten().clamp_max(history.shape[1])
-        return backwards.index_select(1, index).unflatten(1, steps.shape)
+        index = (ends[..., None] - steps.flatten()).clamp_min_(0).flatten(1)
+        return padded.gather(1, index).view(-1, *steps.shape)
 
     def count(points: int) -> Tensor:
-        return torch.arange(points, device=history.device)
+        return torch.arange(points, device=series.device)
 
-    lags = 2 ** count(len(LAGS))[:, None]
-    later = count(PAIRS) * (lags // 8).clamp_min(1)
-    differences = ago(later) - ago(later + lags)
-    pairs = (~differences.isnan()).sum(-1)
-    size, mean = (x.nansum(-1) / pairs.clamp_min(1) for x in (differences.abs(), differences))
-    steadiness = mean / (size + TINY)
-    # The size against the one at half the lag is what tells noise, a walk and a trend apart.
-    growth = ((size[:, 1:] + TINY) / (size[:, :-1] + TINY)).log2().clamp(-2, 2) * (pairs[:, 1:] > 0)
-    of_changes = [log_size(size[:, :1]), 3 * growth, 2 * steadiness, 2 * (pairs / PAIRS).sqrt() - 1]
+    # From lag 8 on, a lag's pairs are an eighth of it apart, so both of their points lie on one grid.
+    grids = ago(2 ** count(len(LAGS) - 3)[:, None] * count(PAIRS + 8))
+    earlier = torch.cat([*(grids[:, :1, lag : lag + PAIRS] for lag in LAGS[:3]), grids[..., 8:]], 1)
+    differences = torch.cat([*[grids[:, :1, :PAIRS]] * 3, grids[..., :PAIRS]], 1).sub_(earlier)
+    pairs = PAIRS - differences.isnan().float().sum(-1)
+    differences.nan_to_num_(0.0)
+    mean, size = differences.sum(-1) / pairs.clamp_min(1), differences.abs_().sum(-1) / pairs.clamp_min(1)
 
     windows = [ago(count(points) * step) for points, step in WINDOWS]
     quantiles = torch.stack([_quantiles(window) for window in windows], 1)
     means = torch.stack([window.nanmean(1) for window in windows], 1).nan_to_num()
-    median, last = quantiles[..., MIDDLE], ago(count(LAST))
+    return _summary(size, mean / (size + TINY), pairs, quantiles, means, grids[:, 0, :LAST])
+
+
+def _summary(
+    size: Tensor, steadiness: Tensor, pairs: Tensor, quantiles: Tensor, means: Tensor, last: Tensor
+) -> Summary:
+    # The size against the one at half the lag is what tells noise, a walk and a trend apart.
+    growth = ((size[:, 1:] + TINY) / (size[:, :-1] + TINY)).log2().clamp(-2, 2) * (pairs[:, 1:] > 0)
+    of_changes = [log_size(size[:, :1]), 3 * growth, 2 * steadiness, 2 * (pairs / PAIRS).sqrt() - 1]
+    median = quantiles[..., MIDDLE]
     latest = torch.where(last[:, :1].isnan(), median[:, :1], last[:, :1])
     unit = size[:, :3].mean(1, keepdim=True) + 30 * TINY
     of_windows = [
@@ -73,7 +88,7 @@ def summarise(history: Tensor) -> Summary:
     ]
     of_last = [latest, ((last[:, 1:] - latest) / unit).asinh().nan_to_num()]
     features = torch.cat([*of_changes, *of_windows, *of_last], 1).clamp(-6, 6)
-    return Summary(size, steadiness, quantiles, means, features)
+    return Summary(size, steadiness, pairs, quantiles, means, last, features)
 
 
 def _quantiles(values: Tensor) -> Tensor:
@@ -82,6 +97,6 @@ def _quantiles(values: Tensor) -> Tensor:
     # The kth of n points lies at level k / (n + 1), so that a band covers its share of further points.
     levels = torch.tensor(LEVELS).to(values, non_blocking=True)
     place = (levels * (last + 2) - 1).minimum(last).clamp_min(0)
-    ordered = values.nan_to_num(torch.inf).sort(1).values.nan_to_num(posinf=0.0)
+    ordered = ordered_by(values.nan_to_num(torch.inf), 1).nan_to_num(posinf=0.0)
     below, above = (ordered.gather(1, index.long()) for index in (place.floor(), place.ceil()))
     return below.lerp(above, place.frac())

@@ -1,5 +1,7 @@
 """Pre-norm encoder and decoder layers over packed tokens: RMS norm, ReLU, no biases."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -30,6 +32,7 @@ class Attention(nn.Module):
         """x [N, width] attends to itself, or to `memory`; frequencies are [batch, head size / 2]."""
         normed = self.norm(x)
         source, source_layout = memory or (normed, layout)
+        layout = replace(layout, batch=source_layout.batch)  # all of a series' origins read its memory
         turn = turns(_angles(layout, frequencies))
         source_turn = turns(_angles(source_layout, frequencies)) if memory else turn
         heads = (-1, self.heads, self.size)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kairos.adjusting.adjustment import Adjustment
 from kairos.config import Rollout
-from kairos.distribution import Forecast, with_tails
+from kairos.distribution import Forecast, ordered_by, with_tails
 from kairos.forecasting.rollout import roll_out
 from kairos.model import Intervention, KairosModel
 from kairos.scaling import Scale, left_padded
@@ -27,23 +27,22 @@ def forecast_alone(
     """For float64 [batch, time], NaN where missing."""
     config = model.config
 
-    def network(history: Tensor, steps: int) -> Forecast:
-        output = model(history, steps, intervention=intervention)
-        deciles = output.quantiles.sort(1).values
-        if output.beyond is None:
-            return Forecast.of_deciles(deciles)
-        tails, lean, dependence = output.beyond
-        return Forecast(with_tails(deciles, tails), lean, dependence)
-
     def one_round(history: Tensor, steps: int) -> Forecast:
-        scale = Scale.of(history)
-        standardised = scale.standardise(history)
-        quantiles, lean, dependence = network(standardised, steps)
-        if flip and config.flip:
-            mirrored = network(-standardised, steps)
-            quantiles = (quantiles - mirrored.quantiles.flip(1)) / 2
-            lean, dependence = (lean - mirrored.lean) / 2, (dependence + mirrored.dependence) / 2
-        return Forecast(scale.restore(quantiles), lean.double(), dependence.double())
+        scale, both = Scale.of(history), flip and config.flip
+        output = model(scale.standardise(history), steps, intervention=intervention, flip=both)
+        deciles = ordered_by(output.quantiles, 1)
+        if output.beyond is None:
+            found = Forecast.of_deciles(deciles)
+        else:
+            found = Forecast(with_tails(deciles, output.beyond.tails), *output.beyond[1:])
+        if both:
+            own, negated = (Forecast(*half) for half in zip(*(x.chunk(2) for x in found), strict=True))
+            found = Forecast(
+                (own.quantiles - negated.quantiles.flip(1)) / 2,
+                (own.lean - negated.lean) / 2,
+                (own.dependence + negated.dependence) / 2,
+            )
+        return Forecast(scale.restore(found.quantiles), found.lean.double(), found.dependence.double())
 
     def forecast(history: Tensor, steps: int) -> Forecast:
         return roll_out(one_round, history, steps, config.reach, config.context, rollout)

@@ -26,6 +26,7 @@ class TrainSettings(BaseModel):
     clip_norm: PositiveFloat = 1.0
     sharpness_power: float = Field(0.0, ge=0, le=1)  # a window weighs its band's width to minus this power
     equal_steps: bool = False  # the horizon's steps weigh alike; in the paper, near ones weigh more
+    origins: int = Field(1, ge=1, le=64)  # the most forecasts that a window is trained on; see origins.py
     precision: Literal["fp32", "tf32", "bf16"] = "tf32"  # tf32 is fp32 on a CPU
 
     validate_every: PositiveInt = 1000

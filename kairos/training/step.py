@@ -11,10 +11,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from kairos.blending import ViewBatch
 from kairos.loss import beyond_loss, weigh_by_sharpness, window_loss
-from kairos.model import KairosModel, Output
+from kairos.model import KairosModel, Later, Output
 from kairos.scaling import Scale
 from kairos.training.memory import windows_that_fit
 from kairos.training.optimizers import make_optimizers
+from kairos.training.origins import FAR, encoded_points, origins_that_fit, spread_origins
 from kairos.training.ranks import sum_over_ranks, world_size
 from kairos.training.settings import TrainSettings
 
@@ -53,11 +54,20 @@ class Objective(nn.Module):
         if settings.compile:  # the number of views changes with every step; a decorator would slow imports
             self._blend = torch.compiler.disable(self._blend)  # type: ignore[method-assign]
 
-    def forward(self, history: Tensor, target: Tensor, views: ViewBatch | None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, history: Tensor, target: Tensor, views: ViewBatch | None, origins: int = 1
+    ) -> tuple[Tensor, Tensor]:
         """Every window trains the forecast without covariates. One with views trains the blend as well."""
+        later, horizon = None, target.shape[1]
+        if origins > 1:
+            history, later, target = spread_origins(history, target, origins, views.rows if views else None)
         scale = Scale.of(history)
-        quantiles, load, tokens, beyond = self._forecast(scale.standardise(history), target.shape[1])
-        plain, total = self._losses(quantiles, target, scale)
+        later = later and later._replace(values=scale.standardise(later.values).clamp(-FAR, FAR))
+        quantiles, load, tokens, beyond = self._forecast(scale.standardise(history), horizon, later)
+        of_origins = Scale(*(each.repeat_interleave(origins, 0) for each in scale))
+        plain, total = self._losses(quantiles, target, of_origins)
+        plain, total = plain.view(-1, origins).mean(1), total / origins
+        quantiles, target = quantiles[::origins], target[::origins]
         if beyond:
             total = total + beyond_loss(quantiles, beyond, target, scale).sum()
         if views:
@@ -66,9 +76,9 @@ class Objective(nn.Module):
             plain, total = plain.index_copy(0, views.rows, of_blend[0]), total + of_blend[1]
         return total, torch.cat([torch.stack([plain.sum(), tokens.float()]), load])
 
-    def _forecast(self, history: Tensor, horizon: int) -> Output:
+    def _forecast(self, history: Tensor, horizon: int, later: Later | None = None) -> Output:
         with torch.autocast(history.device.type, torch.bfloat16, enabled=self.bf16):
-            return self.model(history, horizon, self.static)
+            return self.model(history, horizon, self.static, later=later)
 
     def _losses(self, quantiles: Tensor, target: Tensor, scale: Scale) -> tuple[Tensor, Tensor]:
         """Each window's plain loss, detached, and the sum to minimise."""
@@ -109,14 +119,16 @@ class Trainer:
 
     def step(self, number: int, batch: Batch) -> StepResult:
         """`number` counts from 0. Gradients of micro-batches add up to the whole batch's."""
-        settings, passes = self.settings, self._passes(batch)
+        settings = self.settings
+        origins = origins_that_fit(batch.history.shape[1], batch.target.shape[1], settings.origins)
+        passes = self._passes(batch, origins)
         for parameter in self._parameters:
             parameter.grad = None
         sums = []
         for index, inputs in enumerate(passes, 1):
             later = isinstance(self._parallel, DistributedDataParallel) and index < len(passes)
             with self._parallel.no_sync() if later else nullcontext():  # type: ignore[operator]
-                loss, statistics = self._forward(*inputs)
+                loss, statistics = self._forward(*inputs, origins)
                 (loss * (world_size() / settings.batch_size)).backward()  # DDP divides by the ranks
             sums.append(statistics)
         totals = sum_over_ranks(torch.stack(sums).sum(0))
@@ -147,8 +159,9 @@ class Trainer:
         loss, windows = sum_over_ranks(sums).tolist()
         return loss / windows if windows else torch.nan
 
-    def _passes(self, batch: Batch) -> list[tuple[Tensor, Tensor, ViewBatch | None]]:
+    def _passes(self, batch: Batch, origins: int = 1) -> list[tuple[Tensor, Tensor, ViewBatch | None]]:
         """History, target and views, in micro-batches. The views are found on the host, from its arrays."""
+        context = min(encoded_points(batch.history.shape[1], origins), self.model.config.context)
         count = -(-len(batch.history) // self.micro_batch_size)
         size, passes = -(-len(batch.history) // count), []
         for first in range(0, len(batch.history), size):
@@ -157,7 +170,7 @@ class Trainer:
             beside = {
                 row - first: x for row, x in sorted(batch.companions.items()) if 0 <= row - first < size
             }
-            views = ViewBatch.find(list(history), beside, self.model.config.context)
+            views = ViewBatch.find(list(history), beside, context)
             on_device = [self._to_device(torch.from_numpy(array)) for array in (history, target)]
             passes.append((on_device[0], on_device[1], views and views.to(self._to_device)))
         return passes

@@ -4,14 +4,14 @@ import pytest
 from kairos import Forecaster
 from kairos.anchors import find_anchors
 from kairos.periods import BANDS, calendar_marks, find_periods
-from tests.kairos.tiny import left_padded, tiny_model, wave
+from tests.kairos.tiny import ends_of, left_padded, tiny_model, wave
 
 
 def found(*histories):
     batch = left_padded(histories)
     values, observed = batch.nan_to_num(), ~batch.isnan()
     periods = find_periods(values, observed, 4224, calendar_marks())
-    return periods, find_anchors(values, observed, periods, 4, 48)
+    return periods, find_anchors(values, observed, periods, ends_of(batch), 4, 48)
 
 
 def band_of(period):

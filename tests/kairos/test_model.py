@@ -76,7 +76,7 @@ def test_worked_example_patches_32_and_128_and_a_null_expert_give_four_tokens():
 def test_coarse_routing_shortens_the_sequence_and_skips_the_other_experts():
     model, rows = routed(0.01, 0.01, 0.3, 0.3, 0.3), []
     for expert in model.tokenizer.experts:
-        expert.register_forward_hook(lambda _, inputs, output: rows.append(len(output)))
+        expert.output.register_forward_hook(lambda _, inputs, output: rows.append(len(output)))
     encoding = model.encode(torch.randn(1, 2048))
     assert rows == [0, 0, 16]
     assert encoding.layout.positions.tolist() == list(range(-64, 0, 4))

@@ -9,14 +9,14 @@ from kairos.loss import beyond_loss
 from kairos.scaling import Scale
 from kairos.summary import LAGS, PAIRS, WINDOWS, summarise
 from kairos.tails import Beyond, _lean
-from tests.kairos.tiny import left_padded, tiny_model, wave
+from tests.kairos.tiny import ends_of, left_padded, tiny_model, wave
 
 
 def test_a_batch_equals_the_definitions_series_by_series():
     gappy = wave(3000, 1)
     gappy[::5] = np.nan
     histories = [gappy, wave(70, 2), wave(1)]
-    summary = summarise(left_padded(histories))
+    summary = summarise(batch := left_padded(histories), ends_of(batch))
     for row, history in enumerate(histories):
         x = np.r_[history[::-1], np.full(20_000, np.nan)]
         for index, lag in enumerate(LAGS):
@@ -84,7 +84,7 @@ def test_the_mean_of_rare_spikes_is_the_historys_where_the_forecast_is_like_it()
     true = torch.tensor(LEVELS).where(torch.tensor(LEVELS) < 0.99, 20.2)[None, :, None].expand(200, -1, -1)
 
     def mean_of(quantiles):
-        lean = _lean(quantiles, torch.ones(200, 1, 48), summarise(spikes))[:, 0]
+        lean = _lean(quantiles, torch.ones(200, 1, 48), summarise(spikes, ends_of(spikes)))[:, 0]
         return moments(quantiles, lean)[0].mean().item()
 
     assert moments(true)[0].mean() > 1.3 * spikes.mean()

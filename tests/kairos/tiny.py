@@ -33,3 +33,8 @@ def wave(length, seed=0):
 def left_padded(histories):
     longest = max(map(len, histories))
     return torch.tensor(np.array([np.r_[np.full(longest - len(h), np.nan), h] for h in histories])).float()
+
+
+def ends_of(batch):
+    """One origin for each row, at its end."""
+    return torch.full((len(batch), 1), batch.shape[1])

@@ -1,0 +1,47 @@
+"""Many losses from one window: forecasts from several origins that share one pass of the encoder.
+
+The origins lie evenly over the last part of the window's history. The encoder, the scale and the periods read
+only what precedes the first. Anchors and summary are measured at each origin, from what precedes it.
+
+    [ encoded history          | later values   ][ target ]
+                               ^    ^    ^    ^  origins
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from kairos.anchors import stretches
+from kairos.model import Later
+from kairos.periods import points_since_first
+
+SPAN = 4  # the origins cover one part in so many of the history
+# Over all of a window's origins. Long horizons spend their time in the decoder, and do better on new windows.
+TARGET_POINTS = 384
+FAR = 30  # deviations; later values can leave the history's scale by any amount, and are cut off here
+
+
+def origins_that_fit(context: int, horizon: int, most: int) -> int:
+    """They stay half a horizon apart, as closer ones would repeat each other's errors."""
+    return max(min(most, TARGET_POINTS // horizon, 1 + 2 * (context // SPAN) // horizon), 1)
+
+
+def encoded_points(context: int, origins: int) -> int:
+    return context - context // SPAN * (origins > 1)
+
+
+def spread_origins(
+    history: Tensor, target: Tensor, origins: int, whole: Tensor | None
+) -> tuple[Tensor, Later, Tensor]:
+    """The encoder's history, the later values, and the targets [windows x origins, horizon].
+
+    The rows `whole` keep all their origins at the history's end.
+    """
+    context, longest = history.shape[1], history.shape[1] // SPAN
+    span = points_since_first(~history.isnan()) // SPAN
+    span = span if whole is None else span.index_fill(0, whole, 0)
+    offsets = span[:, None] * torch.arange(origins, device=span.device) // (origins - 1)
+    window, first = torch.cat([history, target], 1), context - span
+    targets = stretches(window, first[:, None] + offsets, target.shape[1]).flatten(0, 1)
+    known = stretches(F.pad(history, (0, longest), value=torch.nan), longest - span, context)
+    return known[:, :-longest], Later(known[:, -longest:], offsets), targets
