@@ -129,9 +129,10 @@ def main() -> None:
     parser.add_argument("corpus")
     parser.add_argument("--no-peers", action="store_true", help="they load the whole corpus into memory")
     parser.add_argument("--readers", type=int, nargs="+", default=[1], help="for the runs from S3")
+    parser.add_argument("--windows-per-visit", type=int, help="the recipe's setting of that name")
     args = parser.parse_args()
     corpus = Corpus.open(args.corpus)
-    job = make_job(corpus, "unused", RECIPE)
+    job = make_job(corpus, "unused", RECIPE, {"stream": {"windows_per_visit": args.windows_per_visit}})
     rates = {} if args.no_peers else peers(corpus)
     plain, augmented = (ours(corpus, job, augment) for augment in (AugmentSettings.none(), AugmentSettings()))
     for name, value in (rates | {"ours": plain, "ours, augmented": augmented}).items():

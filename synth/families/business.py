@@ -65,20 +65,7 @@ def generate(dice: Dice, length: int, ranges: BusinessRanges) -> np.ndarray:
     year = np.vectorize(POINTS_A_YEAR.get, [float])(dice.choice("frequency", ranges.frequencies))
     daily = year > 365
     dice.keep("period", np.where(daily, 7, np.rint(year)).astype(np.int64))
-    whole = np.full(year.shape, length, np.float32)
-
-    power = dice.uniform("roughness", (0.1, 0.8))
-    log = long_memory(dice, "level", np.ones_like(whole), 2 * whole, power, length)
-    log = dice.log_uniform("wander", ranges.wander) * smooth(log, dice.log_uniform("inertia", (0.1, 3)))
-    growth = dice.uniform("steadiness", (-0.7, 2)) + dice.uniform("turning", (0, 1.5)) * revert(
-        dice.noise("growths", length), whole * dice.log_uniform("growth_memory", (0.03, 1))
-    )
-    trend = dice.sometimes("trend", ranges.trend_probability, ranges.trend) * arma(growth, 1) / length
-    trend -= trend.mean(1, keepdims=True)
-    linear = np.log(np.maximum(trend - trend.min(1, keepdims=True), 0) + 0.3)
-    log += np.where(dice.chance("linear", 0.5), linear, trend)
-    jumps = dice.noise("shifts", length) * events(dice, "shifts", whole / 2, length)
-    log += dice.sometimes("shift", 0.25, (0.05, 0.6)) * arma(jumps, decay(whole))
+    log = _level(dice, length, ranges)
 
     pattern, holidays = _year(dice, length, year)
     strength = factor(dice.uniform("fading", (0, 0.4)) * revert(dice.noise("fades", length), 3 * year))
@@ -88,10 +75,8 @@ def generate(dice: Dice, length: int, ranges: BusinessRanges) -> np.ndarray:
     log += dice.sometimes("weekly", 0.85, (0.15, 1.5)) * _week(dice, weekday) * daily
 
     gap = dice.log_uniform("promotion_gap", (8, 200))
-    rises = arma(
-        events(dice, "promotions", gap, length) * -np.log(dice.uniforms("rises", length)),
-        decay(dice.log_uniform("promotion_memory", (0.2, 5))),
-    )
+    starts = events(dice, "promotions", gap, length) * -np.log(dice.uniforms("rises", length))
+    rises = arma(starts, decay(dice.log_uniform("promotion_memory", (0.2, 5))))
     log += np.log1p(dice.sometimes("promotion", ranges.promotion_probability, (0.1, 4)) * rises)
     shocks = dice.noise("shocks", length, dice.sometimes("degrees", 0.45, (2.5, 8)))
     shocks = arma(shocks, dice.uniform("persistence", (-0.15, 0.5)))
@@ -100,19 +85,34 @@ def generate(dice: Dice, length: int, ranges: BusinessRanges) -> np.ndarray:
     return _recorded(dice, factor(log) * ~day_off, ranges)
 
 
+def _level(dice: Dice, length: int, ranges: BusinessRanges) -> np.ndarray:
+    """Its logarithm: wander, a trend that is exponential or linear, and about two shifts."""
+    whole = np.full((len(dice), 1), length, np.float32)
+    power = dice.uniform("roughness", (0.1, 0.8))
+    log = long_memory(dice, "level", np.ones_like(whole), 2 * whole, power, length)
+    log = dice.log_uniform("wander", ranges.wander) * smooth(log, dice.log_uniform("inertia", (0.1, 3)))
+    steady, turning = dice.uniform("steadiness", (-0.7, 2)), dice.uniform("turning", (0, 1.5))
+    memory = whole * dice.log_uniform("growth_memory", (0.03, 1))
+    growth = steady + turning * revert(dice.noise("growths", length), memory)
+    trend = dice.sometimes("trend", ranges.trend_probability, ranges.trend) * arma(growth, 1) / length
+    trend -= trend.mean(1, keepdims=True)
+    linear = np.log(np.maximum(trend - trend.min(1, keepdims=True), 0) + 0.3)
+    log += np.where(dice.chance("linear", 0.5), linear, trend)
+    jumps = dice.noise("shifts", length) * events(dice, "shifts", whole / 2, length)
+    log += dice.sometimes("shift", 0.25, (0.05, 0.6)) * arma(jumps, decay(whole))
+    return log
+
+
 def _year(dice: Dice, length: int, year: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The yearly pattern and the holidays' effect, each as its mean over every point's days."""
     days, start = np.full(year.shape, 365), np.zeros(year.shape, np.int64)
     shape = dice.choice("shape", ("smooth", "smooth", "smooth", "spiky"))
     pattern = cycles(dice, "year", shape, days, start, 365)
-    pattern += (
-        dice.uniform("sine", (0, 2)) ** 2 / 4 * -np.cos(np.arange(365, dtype=np.float32) * 2 * np.pi / 365)
-    )
+    sine = -np.cos(np.arange(365, dtype=np.float32) * 2 * np.pi / 365)
+    pattern += dice.uniform("sine", (0, 2)) ** 2 / 4 * sine
     pattern += dice.uniform("ragged", (0, 0.4)) * revert(dice.noise("ragged", 365), np.full(year.shape, 10))
-    holidays = (dice.uniforms("holidays", 365) < 0.02) * (
-        0.5 * dice.noise("holidays", 365) - dice.uniform("closing", (-0.5, 1))
-    )
-    holidays = arma(holidays, dice.uniform("lingering", (0, 0.7)))
+    effects = 0.5 * dice.noise("holidays", 365) - dice.uniform("closing", (-0.5, 1))
+    holidays = arma((dice.uniforms("holidays", 365) < 0.02) * effects, dice.uniform("lingering", (0, 0.7)))
 
     edges = np.arange(length + 1) / year + dice.uniform("start", (0, 1))
     place = edges % 1 * 365
@@ -147,7 +147,6 @@ def _recorded(dice: Dice, values: np.ndarray, ranges: BusinessRanges) -> np.ndar
     lumps = factor(dice.uniform("lumpy", (0, 0.6)) / (1 + rate) ** 0.25 * dice.noise("lumps", length))
     values[rows] = counts(dice.rows(rows), (values * rate * lumps)[rows])
     spell = length * dice.log_uniform("closed_spell", (0.003, 0.2))
-    values *= ~episodes(
-        dice, "closed", spell, dice.sometimes("closed_share", 0.2, (0.02, 0.4)) * counted, length
-    )
+    closed_share = dice.sometimes("closed_share", 0.2, (0.02, 0.4)) * counted
+    values *= ~episodes(dice, "closed", spell, closed_share, length)
     return np.where(dice.chance("running_total", 0.03), values.cumsum(1), values)

@@ -25,25 +25,8 @@ from synth.ranges import Choices, Duration, LogSize, Period, Probability, Ranges
 
 class TelemetryRanges(Ranges):
     periods: Choices[Period] = (
-        1,
-        1,
-        24,
-        24,
-        24,
-        24,
-        48,
-        60,
-        96,
-        96,
-        96,
-        144,
-        288,
-        288,
-        360,
-        720,
-        1440,
-        1440,
-        1440,
+        *(1, 1, 24, 24, 24, 24, 48, 60, 96, 96, 96),
+        *(144, 288, 288, 360, 720, 1440, 1440, 1440),
     )
     """Points a day; 1 is no daily cycle"""
     odd_probability: Probability = 0.15
@@ -90,24 +73,12 @@ def generate(dice: Dice, length: int, ranges: TelemetryRanges) -> np.ndarray:
     height = dice.log_uniform("daily", ranges.daily) * (period > 1)
     load = level + height * (profile - 0.5) + noise * unrest
     year = np.sin(np.arange(length, dtype=np.float32) * (2 * np.pi / 365) / day + 7 * dice.uniforms("year"))
-    load += (
-        dice.sometimes("yearly", 0.5, (0.5, 4)) * year * (1 + dice.uniform("summer", (0, 3)) * profile) / 2
-    )
+    yearly = dice.sometimes("yearly", 0.5, (0.5, 4))
+    load += yearly * year * (1 + dice.uniform("summer", (0, 3)) * profile) / 2
     load += dice.sometimes("shift", ranges.shift_probability, (0.5, 8)) * _shifts(dice, length)
     load += dice.sometimes("swing", ranges.swing_probability, (1, 10)) * _swing(dice, length)
-    load /= np.sqrt(1 + height**2 / 8)
 
-    gain, bias = dice.log_uniform("gain", (0.3, 1.3)), dice.uniform("bias", (-0.7, 1.5))
-    link = dice.choice("link", ("plain", "plain", "plain", "exponential", "exponential", "floor", "bounded"))
-    values = np.select(
-        [link == "exponential", link == "floor", link == "bounded"],
-        [
-            factor(0.8 * gain * np.minimum(load, 5)) / gain,
-            np.maximum(load + bias, 0),
-            3 * logistic(2 * gain * load + bias),
-        ],
-        load,
-    )
+    values = _response(dice, load / np.sqrt(1 + height**2 / 8))  # a cycle's variance is about an eighth
     values += dice.sometimes("job", ranges.job_probability, (0.3, 15)) * _job(dice, length, ranges)
     values += dice.sometimes("burst", ranges.burst_probability, (0.5, 12)) * _bursts(dice, length, restless)
     return _measured(dice, values, day)
@@ -127,6 +98,18 @@ def _profile(
     weekend = ((np.arange(length) + phase) // period % 7 >= 5) & dice.chance("weekly", 0.4)
     profile *= np.where(weekend, dice.uniform("weekend_level", (0, 1)), 1)
     return np.where(period > 1, np.minimum(profile, 3), 0.5)
+
+
+def _response(dice: Dice, load: np.ndarray) -> np.ndarray:
+    """What is measured follows the load directly, or as a latency, a queue or a percentage does."""
+    gain, bias = dice.log_uniform("gain", (0.3, 1.3)), dice.uniform("bias", (-0.7, 1.5))
+    link = dice.choice("link", ("plain", "plain", "plain", "exponential", "exponential", "floor", "bounded"))
+    responses = {
+        "exponential": factor(0.8 * gain * np.minimum(load, 5)) / gain,
+        "floor": np.maximum(load + bias, 0),
+        "bounded": 3 * logistic(2 * gain * load + bias),
+    }
+    return np.select([link == name for name in responses], list(responses.values()), load)
 
 
 def _shifts(dice: Dice, length: int) -> np.ndarray:
@@ -165,13 +148,7 @@ def _measured(dice: Dice, values: np.ndarray, day: np.ndarray) -> np.ndarray:
     unit = dice.sometimes("resolution", 0.2, (0.03, 1.5))
     values = np.where(unit > 0, np.rint(values / np.maximum(unit, 1e-6)) * unit, values)
     hold(values, np.arange(length) % dice.choice("update_every", (*[1] * 40, 2, 3, 5, 6)) == 0)
-    off = episodes(
-        dice,
-        "off",
-        day * dice.log_uniform("off_days", (0.05, 3)),
-        dice.sometimes("off_share", 0.12, (0.01, 0.4)),
-        length,
-    )
-    return np.where(
-        off, np.minimum(values.mean(1, keepdims=True) - 1.5 * values.std(1, keepdims=True), 0), values
-    )
+    duration = day * dice.log_uniform("off_days", (0.05, 3))
+    off = episodes(dice, "off", duration, dice.sometimes("off_share", 0.12, (0.01, 0.4)), length)
+    idle = np.minimum(values.mean(1, keepdims=True) - 1.5 * values.std(1, keepdims=True), 0)
+    return np.where(off, idle, values)

@@ -119,9 +119,8 @@ def _habit(dice: Dice, length: int, day: np.ndarray, days: np.ndarray) -> np.nda
     phase = (days[:, :1] % 1 * period).astype(np.int64)
     shape = dice.choice("shape", ("smooth", "smooth", "spiky", "plateau"))
     working, resting = (cycles(dice, name, shape, period, phase, length) for name in ("working", "resting"))
-    resting = (working + dice.uniform("lean", (0, 0.7)) * (resting - working)) * dice.uniform(
-        "rest", (0.4, 1)
-    )
+    resting = working + dice.uniform("lean", (0, 0.7)) * (resting - working)
+    resting *= dice.uniform("rest", (0.4, 1))
     date = days.astype(np.int64)
     holiday = np.take_along_axis(dice.uniforms("holidays", 365), date % 365, 1) < 0.025
     return np.where(((date % 7 >= 5) | holiday) & (day >= 1), resting, working)
