@@ -2,8 +2,8 @@
 
 python -m benchmarks.finetune MODEL DATA/train [--datasets NAME...] [--seed N] [--earlier]
 
-The datasets are those of benchmarks/validation.py, less `epex_de` (fev-bench has it) and `m1_yearly` (too
-short to spare two periods). Choose settings with `--earlier`, which drops the scored period first.
+The datasets are those of benchmarks/validation.py, less `pjm_load` and `m1_yearly` (too short to spare two
+periods). Choose settings with `--earlier`, which drops the scored period first.
 """
 
 import argparse

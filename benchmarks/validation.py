@@ -25,7 +25,7 @@ HELD_OUT = {
     "ms_cloud_minutely": (48, 1440),
     "la_loop_speed": (48, 288),
     "vic_electricity": (48, 48),
-    "epex_de": (48, 24),
+    "pjm_load": (48, 24),
     "valencia_air": (48, 24),
     "smf_weather": (48, 24),
     "melbourne_pedestrians": (48, 24),
@@ -35,6 +35,8 @@ HELD_OUT = {
     "m1_quarterly": (8, 4),
     "m1_yearly": (6, 1),
 }
+# These have series of fev-bench, so they must not help to choose a setting.
+IN_FEV = ("epex_de", "gefcom12_load", "gefcom12_temp", "gefcom12_wind", "walmart_weekly")
 VALUE_COLUMNS = {"ms_cloud_minutely": ["Value"], "vic_electricity": ["Demand"]}
 LEFT_OUT = ("Flagstaff Station",)  # probably the sensor behind a series of M4 Hourly, in GIFT-Eval
 WINDOWS = {"short": 192, "medium": 48, "long": 48}
