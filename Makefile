@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo pretrained test lint
 
 setup: .venv/installed
 
@@ -15,6 +15,10 @@ setup: .venv/installed
 
 demo: setup
 	@$(BIN)/kairos demo
+
+pretrained: setup
+	$(BIN)/kairos synth --recipe recipes/pretrained-corpus.toml --out out/pretrained/corpus
+	$(BIN)/kairos pretrain out/pretrained/corpus --recipe recipes/pretrained.toml --out out/pretrained/run
 
 test: setup
 	$(BIN)/pytest

@@ -18,6 +18,7 @@ MODEL_FORMAT = 2
 ADDED = {"covariates", "summary", "adjustments", "rollout", "flip", "band_scale"}
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 HUB = "hf://"
+PRETRAINED = "pretrained"  # the model that comes with the package, in a folder of this name
 RUN_RECORD = "run.json"  # marks a run's folder, whose model is in `model`
 
 
@@ -44,7 +45,7 @@ def upload_model(model: KairosModel, provenance: dict[str, Any], repository: str
 
 
 def load_model(source: str) -> tuple[KairosModel, dict[str, Any]]:
-    """The model and its provenance, from a run, a model folder or a Hub id."""
+    """The model and its provenance, from a run, a model folder, a Hub id or "pretrained"."""
     refuse_secrets(source)
     folder = _find(source.rstrip("/"))
     try:
@@ -67,9 +68,16 @@ def load_model(source: str) -> tuple[KairosModel, dict[str, Any]]:
         ) from error
 
 
+def lineage(provenance: dict[str, Any]) -> list[dict[str, Any]]:
+    """What a model was trained on, then what each model that it started from was trained on."""
+    return [provenance, *(lineage(provenance["init"]) if provenance.get("init") is not None else ())]
+
+
 def _find(source: str) -> Folder:
     if source.startswith(HUB):
         return _download(source.removeprefix(HUB))
+    if source == PRETRAINED and not os.path.isdir(source):
+        return Folder(os.path.join(os.path.dirname(__file__), PRETRAINED))
     names = Folder(source, FIRST_CONTACT).names()
     if CONFIG in names:
         return Folder(source)
@@ -80,7 +88,9 @@ def _find(source: str) -> Folder:
     # A mistyped path under an existing folder is not sent to the Hub.
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not os.path.exists(source.split("/")[0]):
         return _download(source)
-    raise UserError(f"no model at {source}: give a finished run, a folder with {CONFIG}, or a Hub id")
+    raise UserError(
+        f"no model at {source}: give a finished run, a folder with {CONFIG}, a Hub id, or {PRETRAINED}"
+    )
 
 
 def _download(repository: str) -> Folder:

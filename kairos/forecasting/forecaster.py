@@ -54,7 +54,7 @@ class Forecaster:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], device: str | None = None, **options: Any) -> "Forecaster":
-        """From a run, a model folder or a Hub id, on a GPU if there is one."""
+        """From a run, a model folder, a Hub id or "pretrained", on a GPU if there is one."""
         model, provenance = model_files.load_model(os.fspath(path))
         return cls(model.to(choose_device(device)), provenance=provenance, **options)
 

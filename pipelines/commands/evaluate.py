@@ -1,11 +1,14 @@
 """`kairos evaluate`: score a model on GIFT-Eval, fev-bench or TSLib, or by backtest on the user's file."""
 
 import argparse
+import json
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
+
+import pandas as pd
 
 from corpus.errors import UserError
 from corpus.readers import ReadOptions, dataset_name, plan_source
@@ -15,7 +18,7 @@ from pipelines.commands.options import positive
 from pipelines.commands.read_options import add_read_arguments, read_options
 from pipelines.commands.terminal import say
 from pipelines.evaluation import backtest, backtest_files, fev, gift_eval, reports, tslib
-from pipelines.evaluation.benchmark import AnyTask, read_published
+from pipelines.evaluation.benchmark import AnyTask, BenchmarkTask, read_published
 from pipelines.evaluation.runner import SavedResults, Task, run_tasks
 from pipelines.evaluation.scoring import Result
 from pipelines.forecasting.models import (
@@ -31,7 +34,7 @@ APPLIES_TO = {
     "tasks": ("gift_eval", "fev", "tslib"),
     "published": ("gift_eval", "fev"),
     "stride": ("tslib",),
-    **dict.fromkeys(("horizon", "windows", "season", "holidays", "compare"), ("backtest",)),
+    **dict.fromkeys(("horizon", "windows", "season", "holidays"), ("backtest",)),
     **dict.fromkeys(("save_forecasts", "save_history", "plot"), ("backtest",)),
 }
 OUTPUTS = {
@@ -48,6 +51,8 @@ class Plan(NamedTuple):
     tasks: Sequence[Task]
     report: Callable[[list[Any]], reports.Report]
     write_more: Callable[[list[Any], dict[str, str]], None] | None = None  # given results and output paths
+    metrics: dict[str, str] | None = None  # of a benchmark, to compare by: each one's name in a result
+    published: pd.DataFrame | None = None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,6 +65,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="FILE.csv", help="detailed scores; with it, a stopped run resumes")
     parser.add_argument("--overwrite", action="store_true", help="replace existing outputs")
     parser.add_argument("--name", help="the model's name in the results (default: its folder's)")
+    parser.add_argument(
+        "--compare",
+        metavar="MODEL",
+        nargs="+",
+        action="extend",
+        help="other models, on the same windows; on a benchmark, also names in --published",
+    )
     parser.add_argument("--workers", type=positive, help="run this many tasks at a time on Ray")
     add = parser.add_argument_group("benchmarks").add_argument
     add("--tasks", metavar="PATTERN", nargs="+", help="only tasks that match, such as 'ett1/*/short'")
@@ -70,7 +82,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--windows", type=positive, help="forecasts per series, end to end at its end (default: 3)")
     add("--season", type=positive, help="the baseline's period in points (default: by frequency)")
     add("--holidays", metavar="COUNTRY", help=HOLIDAYS_HELP)
-    add("--compare", metavar="MODEL", nargs="+", action="extend", help="other models, on the same windows")
     add(
         "--plot",
         metavar="FILE.png",
@@ -87,23 +98,68 @@ def run(args: argparse.Namespace) -> None:
     on_ray = args.workers is not None or not cluster.is_private()
     settings = forecast_settings(args).model_copy(update={"device": "cpu" if on_ray else args.device})
     plan = PLANS[kind](args, Model(args.model, settings))  # on Ray, only the tasks need the GPU
+    rivals = find_rivals(args.compare or (), plan, settings) if plan.metrics else {}
     with cluster.connect() if on_ray else nullcontext():
         paths = {
             option: cluster.shared_output(path) if on_ray else path for option, path in outputs(args).items()
         }
         out = paths.get("out")
-        saved = SavedResults(f"{out}.details/tasks", plan.models) if out else None
+
+        def saved_for(models: list[Model]) -> SavedResults | None:
+            return SavedResults(f"{out}.details/tasks", models) if out else None
+
+        def score(models: list[Model]) -> list[Any]:
+            return run_tasks(plan.tasks, models, saved_for(models), on_ray, args.workers, args.device)
+
+        saved = saved_for(plan.models)
         # A finished evaluation can be run again, to see its summary; it then finds its own outputs.
         if not saved or not all(map(saved.get, plan.tasks)):
             for option in paths.keys() - {"save_history"}:  # which is the same for every model
                 check_output(paths[option], OUTPUTS[option], args.overwrite)
-        results = run_tasks(plan.tasks, plan.models, saved, on_ray, args.workers, args.device)
+        results = score(plan.models)
+        others = {name: score([one]) if isinstance(one, Model) else one for name, one in rivals.items()}
     report = plan.report(results)
+    if others:
+        report.sections.extend(comparison(plan, args.name or plan.models[0].name, results, others))
     if out:
         write_report(report, out, args.overwrite)
     if plan.write_more:
         plan.write_more(results, paths)
     print(report.text, end="")
+
+
+def find_rivals(
+    sources: Sequence[str], plan: Plan, settings: ForecastSettings
+) -> dict[str, Model | pd.DataFrame]:
+    """For each of --compare, its published scores [task, metric] or else the model."""
+    rivals: dict[str, Model | pd.DataFrame] = {}
+    for source in sources:
+        if plan.published is None or (rows := plan.published[plan.published.model == source]).empty:
+            rivals[source] = Model(source, settings)
+            continue
+        scores = rows.set_index("task").reindex([task.name for task in plan.tasks]).drop(columns="model")
+        if lacking := scores.index[scores.isna().any(axis=1)].tolist():
+            raise UserError(
+                f"{source} has no published score on {some(lacking)}: leave those out with --tasks"
+            )
+        rivals[source] = scores
+    return rivals
+
+
+def comparison(plan: Plan, name: str, results: list[Any], others: dict[str, Any]) -> list[str]:
+    """`others` are results like the model's, or published scores."""
+    from pipelines.evaluation import significance  # scipy.stats takes half a second to import
+
+    def scores(found: Any) -> pd.DataFrame:
+        assert plan.metrics
+        return (
+            significance.scores_of(by_task(tasks, found), plan.metrics) if isinstance(found, list) else found
+        )
+
+    tasks = cast(list[BenchmarkTask], plan.tasks)
+    rivals = {rival: scores(found) for rival, found in others.items()}
+    ratios = significance.ratios_by_source(tasks, scores(results), rivals)
+    return reports.comparison_sections(name, ratios, significance.paired_tests(ratios))
 
 
 def outputs(args: argparse.Namespace) -> dict[str, str]:
@@ -155,8 +211,19 @@ def plan_gift_eval(args: argparse.Namespace, model: Model) -> Plan:
     tasks, name = choose(gift_eval.find_tasks(args.gift_eval), args.tasks), args.name or model.name
     columns = gift_eval.COLUMNS | {"dataset": "task"}
     published = read_published(args.published, gift_eval.GIFT_METRICS, columns) if args.published else None
+
+    def write_config(_: list[Any], paths: dict[str, str]) -> None:
+        if out := paths.get("out"):
+            with create(f"{out}.details/config.json", overwrite=True) as file:
+                file.write(json.dumps(gift_eval.submission_config(model, name, tasks), indent=4).encode())
+
     return Plan(
-        [model], tasks, lambda done: reports.gift_eval_report(model, name, by_task(tasks, done), published)
+        [model],
+        tasks,
+        lambda done: reports.gift_eval_report(model, name, by_task(tasks, done), published),
+        write_config,
+        {metric: metric for metric in gift_eval.GIFT_METRICS},
+        published,
     )
 
 
@@ -166,13 +233,22 @@ def plan_fev(args: argparse.Namespace, model: Model) -> Plan:
     columns = {"task_name": "task", "model_name": "model"}
     published = read_published(args.published, fev.FEV_METRICS, columns) if args.published else None
     return Plan(
-        [model], tasks, lambda done: reports.fev_report(model, name, by_task(tasks, done), absent, published)
+        [model],
+        tasks,
+        lambda done: reports.fev_report(model, name, by_task(tasks, done), absent, published),
+        metrics={metric: metric for metric in fev.FEV_METRICS},
+        published=published,
     )
 
 
 def plan_tslib(args: argparse.Namespace, model: Model) -> Plan:
     tasks, name = choose(tslib.find_tasks(args.tslib, args.stride or 1), args.tasks), args.name or model.name
-    return Plan([model], tasks, lambda done: reports.tslib_report(model, name, by_task(tasks, done)))
+    return Plan(
+        [model],
+        tasks,
+        lambda done: reports.tslib_report(model, name, by_task(tasks, done)),
+        metrics={"MSE": "MSSE", "MAE": "MASE"},
+    )
 
 
 def plan_backtest(args: argparse.Namespace, model: Model) -> Plan:

@@ -23,7 +23,7 @@ DEFAULT_HORIZON = 24
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a run, a model folder or a Hub id")
+    parser.add_argument("model", metavar="MODEL", help="pretrained, a run, a model folder or a Hub id")
     parser.add_argument("file", metavar="FILE", help="a file, folder, glob or URL of series")
     parser.add_argument("--out", metavar="FILE.png", required=True, help="the picture")
     parser.add_argument("--series", metavar="ID", help="the series to draw (default: the first)")

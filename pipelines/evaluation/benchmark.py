@@ -33,6 +33,11 @@ class BenchmarkTask(ABC):
     def windows(self, covariates: bool = False) -> Iterable[Window]:
         """With `covariates`, each carries those that the benchmark allows."""
 
+    @property
+    def source(self) -> str:
+        """The dataset that its series come from, at whatever frequency."""
+        return self.name.partition("/")[0]
+
     def baseline(self, histories: Sequence[np.ndarray], horizon: int) -> np.ndarray:
         return seasonal_naive(histories, horizon, self.season)
 
@@ -54,13 +59,18 @@ class BenchmarkTask(ABC):
 AnyTask = TypeVar("AnyTask", bound=BenchmarkTask)
 
 
+def screened_tasks(model: Model, tasks: Sequence[BenchmarkTask]) -> int:
+    """How many of the tasks read only files against which all the model's real data was screened."""
+    screened = [set((stage.get("leak_check") or {}).get("files", ())) for stage in model.real_stages]
+    return sum(all(files.issuperset(task.digests) for files in screened) for task in tasks)
+
+
 def leak_verdict(model: Model, tasks: Sequence[BenchmarkTask]) -> str:
-    """Whether every corpus behind the model was screened against the very files that the tasks read."""
     if not model.lineage:
         return "not needed, the baseline is not trained"
-    screened = set.intersection(*(set((s.get("leak_check") or {}).get("files", ())) for s in model.lineage))
-    checked = sum(screened.issuperset(task.digests) for task in tasks)
-    if checked == len(tasks):
+    if not model.real_stages:
+        return "none, the model was trained on generated series alone"
+    if (checked := screened_tasks(model, tasks)) == len(tasks):
         return f"checked, the model's corpus was screened against the data of all {checked} tasks"
     if checked:
         return f"PARTLY CHECKED, the model's corpus was screened against {checked} of {len(tasks)} tasks"

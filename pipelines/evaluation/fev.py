@@ -1,5 +1,6 @@
 """fev-bench: tasks with covariates and several targets, scored by SQL, skill and win rate."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,6 +33,10 @@ class FevTask(BenchmarkTask):
     @property
     def identity(self) -> str:
         return f"{super().identity} {self.definition.model_dump_json(exclude={'dataset_path'})}"
+
+    @property
+    def source(self) -> str:
+        return re.sub(r"_\d*[A-Z]\Z", "", self.definition.dataset_config or super().source)  # ETT_15T is ETT
 
     @property
     def kind(self) -> str:

@@ -1,16 +1,17 @@
 """GIFT-Eval's 97 tasks, its leaderboard's CSV, and scores beside published ones."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from corpus.errors import UserError
 from kairos.forecasting.metrics import geometric_mean
-from pipelines.evaluation.benchmark import BenchmarkTask, published_scores
+from pipelines.evaluation.benchmark import BenchmarkTask, published_scores, screened_tasks
 from pipelines.evaluation.datasets import DATASETS, find_files, read_targets
 from pipelines.evaluation.scoring import Result, Window, aggregate, last_windows
+from pipelines.forecasting.models import Model
 
 SEASON_LENGTHS = {
     "10S": 360,
@@ -98,6 +99,19 @@ def leaderboard_table(model_name: str, results: Mapping[GiftTask, Result]) -> pd
         | {"domain": task.domain, "num_variates": DATASETS[task.dataset].variates}
         for task, result in results.items()
     )
+
+
+def submission_config(model: Model, model_name: str, tasks: Sequence[GiftTask]) -> dict[str, str]:
+    """The leaderboard's config.json. What only the submitter can know is left empty."""
+    kind = "pretrained" if model.real_stages else "zero-shot" if model.lineage else "statistical"
+    return {
+        "model": model_name,
+        "model_type": kind,
+        "model_dtype": "float32",
+        **dict.fromkeys(("model_link", "code_link", "org"), ""),
+        "testdata_leakage": "No" if screened_tasks(model, tasks) == len(tasks) else "",
+        "replication_code_available": "",
+    }
 
 
 def breakdown(results: Mapping[GiftTask, Result], by: str) -> pd.DataFrame:

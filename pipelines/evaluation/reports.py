@@ -13,6 +13,8 @@ from pipelines.outputs import some
 
 CELL_FORMATS = {"tasks": "{:.0f}", "coverage": "{:.1%}", "win rate": "{:.1%}", "bias": "{:+.1%}"}
 CELL_FORMATS |= dict.fromkeys(("SQL skill", "MASE skill", "SQL skill, known covariates"), "{:.1f}")
+CELL_FORMATS |= dict.fromkeys(("wins", "losses", "ties"), "{:.0f}")
+CELL_FORMATS |= dict.fromkeys(("sign test", "Wilcoxon"), "{:.4f}")
 STEP_ROWS = 8
 ROLE_LABELS = {
     "known": "known covariates, given over each window",
@@ -46,6 +48,16 @@ def heading(model: Model, name: str) -> str:
 def published_section(table: pd.DataFrame, incomplete: list[str], tasks: int) -> str:
     left_out = f"\nleft out for lack of a task: {some(incomplete)}" if incomplete else ""
     return f"Published models, on the same {tasks} tasks\n{layout(table)}{left_out}"
+
+
+def comparison_sections(name: str, ratios: pd.DataFrame, tests: pd.DataFrame) -> list[str]:
+    corrected = ", with Holm's correction" if len(ratios.columns.unique(0)) > 1 else ""
+    return [
+        f"The error of {name} over each other model's, by source dataset (below 1 is a win)\n"
+        + ratios.to_string(float_format="{:.3f}".format),
+        f"Wins and losses of {name} on {len(ratios)} source datasets, and two-sided p-values{corrected}\n"
+        + layout(tests.set_axis([f"{rival} by {metric}" for rival, metric in tests.index])),
+    ]
 
 
 def covariate_verdict(model: Model) -> str:

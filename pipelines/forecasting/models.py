@@ -21,6 +21,7 @@ from kairos.distribution import Forecast
 from kairos.forecasting.outputs import DECILES_ONLY, Outputs
 from kairos.forecasting.seasonal_naive import seasonal_naive
 from kairos.model import Intervention, KairosModel
+from kairos.model_files import PRETRAINED, lineage
 from pipelines.commands.options import add_device_argument
 
 BASELINE = "seasonal-naive"
@@ -47,7 +48,7 @@ class Model:
             self.forecaster = Forecaster.load(
                 source, settings.device, rollout=settings.rollout, intervention=settings.intervention
             )
-            self.source = os.path.abspath(source) if os.path.exists(source) else source
+            self.source = os.path.abspath(source) if os.path.isdir(source) else source
         elif settings.intervention:
             raise UserError(f"--intervention needs a trained model, not {BASELINE}")
 
@@ -65,11 +66,12 @@ class Model:
 
     @property
     def lineage(self) -> list[dict[str, Any]]:
-        """What it was trained on, then what each model that it started from was trained on."""
-        stages = [self.forecaster.provenance] if self.forecaster else []
-        while stages and stages[-1].get("init") is not None:
-            stages.append(stages[-1]["init"])
-        return stages
+        return lineage(self.forecaster.provenance) if self.forecaster else []
+
+    @property
+    def real_stages(self) -> list[dict[str, Any]]:
+        """Those of its lineage that may have drawn a real series."""
+        return [stage for stage in self.lineage if not stage.get("generated_only")]
 
     @property
     def uses_covariates(self) -> bool:
@@ -146,7 +148,9 @@ def baseline_season(freq: str | None, points: int = 0, calendar: bytes | None = 
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=f"a run, a model folder, a Hub id, or {BASELINE}")
+    parser.add_argument(
+        "model", metavar="MODEL", help=f"{PRETRAINED}, a run, a model folder, a Hub id, or {BASELINE}"
+    )
     group = parser.add_argument_group("how the model forecasts")
     group.add_argument(
         "--no-flip", action="store_true", help="do not average with the forecast of the negated history"

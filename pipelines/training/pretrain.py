@@ -37,6 +37,7 @@ def make_job(corpus: Corpus, out: str, *layers: Tables, init: str | None = None)
     )
     selection = select(corpus, recipe.mixture)
     mixture = mixture_of(manifest, recipe.drawn_mixture(), recipe.stream.held_out, selection.census)
+    drawn = [manifest.datasets[number] for number in sorted(set(mixture.dataset[mixture.share > 0]))]
     provenance: dict[str, Any] = {
         "corpus_fingerprint": corpus.fingerprint,
         "leak_check": {
@@ -44,9 +45,8 @@ def make_job(corpus: Corpus, out: str, *layers: Tables, init: str | None = None)
             "against": [benchmark.name for benchmark in manifest.checked_against],
             "files": sorted({file for benchmark in manifest.checked_against for file in benchmark.files}),
         },
-        "datasets": [
-            manifest.datasets[number].name for number in sorted(set(mixture.dataset[mixture.share > 0]))
-        ],
+        "datasets": [dataset.name for dataset in drawn],
+        "generated_only": all(dataset.origin == "synthetic" for dataset in drawn),
         "recipe": recipe.model_dump(mode="json"),
         "init": parent_provenance,
     }

@@ -7,6 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from corpus.files.folder import Folder
+from kairos.model_files import lineage
 from kairos.training.metrics_log import Row, read_metrics
 from pipelines.commands.terminal import duration
 from pipelines.training.run_folder import CARD
@@ -52,11 +53,12 @@ def _curves(rows: list[Row]) -> bytes:
 
 
 def _leak_status(provenance: dict[str, Any]) -> str:
-    """A model counts as checked only if its corpus was, and so was that of every model it started from."""
-    if provenance.get("leak_check", {}).get("status") != "checked":
+    """A model counts as checked only if all real data was, that of every model it started from included."""
+    real = [stage for stage in lineage(provenance) if not stage.get("generated_only")]
+    if not real:
+        return "none possible: it was trained on generated series alone"
+    if any(stage.get("leak_check", {}).get("status") != "checked" for stage in real):
         return "unchecked"
-    if provenance["init"] is not None:
-        return _leak_status(provenance["init"])
     return "checked, for the data that every `leak_check` below names"
 
 
@@ -77,7 +79,7 @@ pipeline_tag: time-series-forecasting
 
 # Kairos forecaster
 
-Forecasts nine quantiles, 0.1 to 0.9: `kairos forecast MODEL FILE --horizon H --out OUT.csv`.
+Forecasts quantiles, by default 0.1 to 0.9: `kairos forecast MODEL FILE --horizon H --out OUT.csv`.
 
 | | |
 |---|---|

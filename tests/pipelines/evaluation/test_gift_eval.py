@@ -1,3 +1,4 @@
+import json
 import shutil
 from collections import Counter
 
@@ -158,6 +159,9 @@ def test_the_leak_verdict_follows_the_content_of_files_and_every_ancestor(benchm
         ({"leak_check": {"status": "checked", "files": ["another benchmark"]}}, "UNCHECKED"),
         (checked | {"init": {}}, "UNCHECKED"),
         ({}, "UNCHECKED"),
+        ({"generated_only": True}, "generated series alone"),
+        ({"init": {"generated_only": True}}, "UNCHECKED"),
+        (checked | {"init": {"generated_only": True}}, "leaks: checked"),
     ]
     for index, (provenance, words) in enumerate(verdicts):
         assert evaluate(make_model(f"m{index}", provenance=provenance), moved) == 0
@@ -174,6 +178,38 @@ def test_published_models_are_compared_on_the_same_tasks_only(benchmark, tmp_pat
     printed = " ".join(capsys.readouterr().out.split())
     assert "half 0.500 0.250" in printed
     assert "lack of a task: 'partial'" in printed
+
+
+def test_a_comparison_counts_wins_by_dataset_against_models_and_published_scores(
+    benchmark, tmp_path, make_model, capsys
+):
+    model = make_model()
+    assert evaluate(model, benchmark, "--out", tmp_path / "own.csv") == 0
+    own = pd.read_csv(tmp_path / "own.csv")
+    other = own.assign(model="other", **{MASE: own[MASE] * [2, 4, 0.8], CRPS: own[CRPS] * 2})
+    pd.concat([other, other[:2].assign(model="partial")]).to_csv(tmp_path / "others.csv")
+    published = ("--published", tmp_path / "others.csv")
+    assert evaluate(model, benchmark, *published, "--compare", "other") == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "car_parts 0.500 0.500 ett1 0.250 0.500 saugeen 1.250 0.500" in printed
+    assert "other by MASE 2 1 0 1.0000 0.5000 other by CRPS 3 0 0 0.2500 0.2500" in printed
+    assert evaluate("seasonal-naive", benchmark, "--compare", model, "seasonal-naive") == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "Holm" in printed
+    assert "seasonal-naive by MASE 0 0 3 1.0000 1.0000" in printed
+    assert evaluate(model, benchmark, *published, "--compare", "partial") == 1
+    assert "no published score on 'saugeen/W/short'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("provenance", "kind", "leakage"), [({"generated_only": True}, "zero-shot", "No"), ({}, "pretrained", "")]
+)
+def test_a_submissions_config_claims_only_what_is_known(
+    benchmark, tmp_path, make_model, provenance, kind, leakage
+):
+    assert evaluate(make_model(provenance=provenance), benchmark, "--out", tmp_path / "all_results.csv") == 0
+    config = json.loads((tmp_path / "all_results.csv.details/config.json").read_text())
+    assert (config["model"], config["model_type"], config["testdata_leakage"]) == ("tiny", kind, leakage)
 
 
 @pytest.mark.ray
