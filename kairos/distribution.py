@@ -50,7 +50,7 @@ class Forecast(NamedTuple):
 
 
 def ordered_by(x: Tensor, dim: int) -> Tensor:
-    """Sorted, without a gradient. numpy's sort is vectorised, and on a CPU ten times as fast as torch's."""
+    """Sorted, without a gradient. numpy's sort is vectorised, and on a CPU faster than torch's."""
     if x.device.type != "cpu" or torch.compiler.is_compiling():
         return x.detach().sort(dim).values
     return torch.from_numpy(np.sort(x.detach().numpy(), dim))

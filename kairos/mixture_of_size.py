@@ -150,5 +150,5 @@ class MixtureOfSize(nn.Module):
 
 
 def _any_of(observed: Tensor, size: int) -> Tensor:
-    """[batch, time / size]: which stretches have an observed point. `any` itself is ten times as slow."""
+    """[batch, time / size]: which stretches have an observed point. `any` itself is slower."""
     return observed.view(torch.uint8).unflatten(1, (-1, size)).amax(-1) > 0

@@ -73,6 +73,11 @@ def lineage(provenance: dict[str, Any]) -> list[dict[str, Any]]:
     return [provenance, *(lineage(provenance["init"]) if provenance.get("init") is not None else ())]
 
 
+def real_stages(stages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Those of a lineage that may have drawn a real series."""
+    return [stage for stage in stages if not stage.get("generated_only")]
+
+
 def _find(source: str) -> Folder:
     if source.startswith(HUB):
         return _download(source.removeprefix(HUB))

@@ -70,7 +70,7 @@ def correlation(values: Tensor, observed: Tensor, context: int, lags: int) -> Te
     mean_move = moves.sum(1, keepdim=True) / pairs.sum(1, keepdim=True).clamp_min(1)
     moves = F.softshrink(moves.addcmul_(mean_move, pairs, value=-1), ROUNDING)
     transform = torch.fft.rfft(moves, 2 * context)
-    real, imaginary = torch.view_as_real(transform).square_().unbind(-1)  # complex abs is four times as slow
+    real, imaginary = torch.view_as_real(transform).square_().unbind(-1)  # quicker than hypot
     gain = 2 * torch.sin(torch.arange(context + 1, device=values.device) * (math.pi / (2 * context)))
     by_lag = torch.fft.irfft((real + imaginary).sqrt_().div_(gain + LOWEST_GAIN))[:, :lags]
     return by_lag / by_lag[:, :1].clamp_min(1e-9)

@@ -21,7 +21,7 @@ from kairos.distribution import Forecast
 from kairos.forecasting.outputs import DECILES_ONLY, Outputs
 from kairos.forecasting.seasonal_naive import seasonal_naive
 from kairos.model import Intervention, KairosModel
-from kairos.model_files import PRETRAINED, lineage
+from kairos.model_files import PRETRAINED, lineage, real_stages
 from pipelines.commands.options import add_device_argument
 
 BASELINE = "seasonal-naive"
@@ -70,8 +70,7 @@ class Model:
 
     @property
     def real_stages(self) -> list[dict[str, Any]]:
-        """Those of its lineage that may have drawn a real series."""
-        return [stage for stage in self.lineage if not stage.get("generated_only")]
+        return real_stages(self.lineage)
 
     @property
     def uses_covariates(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from corpus.files.folder import Folder
-from kairos.model_files import lineage
+from kairos.model_files import lineage, real_stages
 from kairos.training.metrics_log import Row, read_metrics
 from pipelines.commands.terminal import duration
 from pipelines.training.run_folder import CARD
@@ -54,7 +54,7 @@ def _curves(rows: list[Row]) -> bytes:
 
 def _leak_status(provenance: dict[str, Any]) -> str:
     """A model counts as checked only if all real data was, that of every model it started from included."""
-    real = [stage for stage in lineage(provenance) if not stage.get("generated_only")]
+    real = real_stages(lineage(provenance))
     if not real:
         return "none possible: it was trained on generated series alone"
     if any(stage.get("leak_check", {}).get("status") != "checked" for stage in real):

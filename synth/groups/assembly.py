@@ -12,7 +12,7 @@ from synth.groups import signals
 from synth.groups.causes import Recorded, Role, delayed, draw_cause
 from synth.groups.ranges import Decoy, GroupRanges
 from synth.groups.signals import Clock
-from synth.processes import events, hold, standardise
+from synth.processes import episodes, events, standardise
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,9 +152,10 @@ def _with_gaps(dice: Dice, member: Recorded, ranges: GroupRanges) -> Recorded:
     if not dice.chance("gaps", ranges.gap_probability).item() or member.categorical:
         return member
     length = member.values.shape[1]
-    runs = hold(dice.uniforms("gaps", length), events(dice, "gaps", dice.log_uniform("gap", (1, 50)), length))
+    gap = dice.log_uniform("gap", (1, 50))
     late = dice.sometimes("late", 0.4 * (member.role != "target"), (0.1, 0.8)) * length
-    missing = (runs < dice.log_uniform("missing", (0.01, 0.2))) | (np.arange(length) < late)
+    gaps = episodes(dice, "gaps", gap, dice.log_uniform("missing", (0.01, 0.2)), length)
+    missing = gaps | (np.arange(length) < late)
     return replace(member, values=np.where(missing, np.nan, member.values))
 
 
