@@ -1,6 +1,6 @@
-"""Nano's default recipe beside its ablations, each trained on one core and scored on the validation suite.
+"""A model beside its ablations, each trained on one core and scored on the validation suite.
 
-    python -m benchmarks.ablations CORPUS DATA/train --out FOLDER [--jobs 2]
+    python -m benchmarks.ablations CORPUS DATA/train --out FOLDER [--paper] [--jobs 2]
 
 Run it again to continue: finished runs are only scored.
 """
@@ -11,31 +11,50 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, get_args
 
 import pandas as pd
 
 from benchmarks.validation import HELD_OUT, add_data_arguments, score_suite
 from kairos import KairosConfig
+from kairos.model import Intervention
 from pipelines.commands.options import positive
 from pipelines.evaluation.gift_eval import TERM_FACTORS
 from pipelines.evaluation.scoring import aggregate
 from pipelines.forecasting.models import ForecastSettings, Model
 
-FINEST = KairosConfig.preset("nano").patch_sizes[0]
-RUNS = {  # each as the lines of its recipe
-    **{f"full-seed-{seed}": [f"train.seed = {seed}"] for seed in range(3)},
-    "fixed-patches": [f"model.patch_sizes = [{FINEST}]", "model.null_experts = 0", "model.top_k = 1"],
-    "standard-rope": ["model.modulate_frequencies = false", "model.calibrate_positions = false"],
-    "no-tiers": ["mixture.tier_weights = [1, 1, 1, 1, 1]"],
-    "no-synthetic": ["mixture.synthetic_share = 0"],
-    "no-anchors": ["model.seasonal_anchors = false"],
-}
+Settings = dict[str, Any]  # of a recipe, by dotted name
+
+SIZES = {"width", "heads", "head_size", "feed_forward", "encoder_layers", "decoder_layers"}
+PAPER_STEPS = 2400  # ten minutes
 TIMES = 4  # the suite's windows
 
 
-def train(corpus: str, run: Path) -> None:
+def runs(paper: bool) -> dict[str, Settings]:
+    """Nano's default recipe, or the paper's model with nano's sizes and optimiser."""
+    config = KairosConfig() if paper else KairosConfig.preset("nano")
+    changes: dict[str, Settings] = {
+        **{f"full-seed-{seed}": {"train.seed": seed} for seed in range(3)},
+        "fixed-patches": {
+            "model.patch_sizes": config.patch_sizes[:1],
+            "model.null_experts": 0,
+            "model.top_k": 1,
+        },
+        "standard-rope": {"model.modulate_frequencies": False, "model.calibrate_positions": False},
+    }
+    if not paper:
+        return changes | {
+            "no-tiers": {"mixture.tier_weights": [1] * 5},
+            "no-synthetic": {"mixture.synthetic_share": 0},
+            "no-anchors": {"model.seasonal_anchors": False},
+        }
+    model = {f"model.{k}": v for k, v in config.model_dump(exclude=SIZES, exclude_none=True).items()}
+    return {name: model | {"train.steps": PAPER_STEPS} | each for name, each in changes.items()}
+
+
+def train(corpus: str, run: Path, settings: Settings) -> None:
     recipe, log = run.with_suffix(".toml"), run.with_suffix(".log")
-    recipe.write_text("\n".join(RUNS[run.name]))
+    recipe.write_text("".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items()))
     options = ["--out", str(run), "--recipe", str(recipe), "--no-ray", "--threads", "1", "--hold-out"]
     with log.open("a") as output:
         command = [sys.executable, "-m", "pipelines", "pretrain", corpus, *options, *HELD_OUT]
@@ -49,22 +68,27 @@ def main() -> None:
     parser.add_argument("corpus")
     add_data_arguments(parser)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--paper", action="store_true", help="the paper's model, with none of our additions")
     parser.add_argument("--jobs", type=positive, default=2, help="runs at a time")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
+    planned = runs(args.paper)
     with ThreadPoolExecutor(args.jobs) as pool:
-        list(pool.map(lambda name: train(args.corpus, args.out / name), RUNS))
+        list(pool.map(lambda name: train(args.corpus, args.out / name, planned[name]), planned))
+
+    def scores(name: str, intervention: Intervention | None = None) -> dict[str, float]:
+        model = Model(str(args.out / name), ForecastSettings(intervention=intervention))
+        return aggregate(list(score_suite(model, args.data, args.cache, TERM_FACTORS, TIMES).values()))
 
     table = {}
-    for name in RUNS:
-        model = Model(str(args.out / name), ForecastSettings())
-        results = score_suite(model, args.data, args.cache, TERM_FACTORS, TIMES)
+    for name in planned:
         rows = [json.loads(line) for line in (args.out / name / "metrics.jsonl").read_text().splitlines()]
         table[name] = {
-            **aggregate(list(results.values())),
+            **scores(name),
             "minutes": sum(row["seconds"] for row in rows) / 60,
             "tokens": sum(row["tokens_per_series"] for row in rows) / len(rows),
         }
+    table |= {f"full-seed-0, {each}": scores("full-seed-0", each) for each in get_args(Intervention)}
     print(pd.DataFrame(table).T.round(3))
 
 

@@ -1,20 +1,26 @@
 """Print the corpus recipe behind docs/figures.md, from the table that describes the public datasets.
 
-python -m benchmarks.corpus_recipe DATA > corpus.toml      # DATA has train/, train.csv and the benchmarks
+python -m benchmarks.corpus_recipe DATA [--pretrained] > corpus.toml
 """
 
+import argparse
 import csv
 import json
-import sys
 from pathlib import Path
 
-SYNTHETIC = 50_000
+SYNTHETIC = "[synthetic]\nseries = 50_000"
+PRETRAINED = Path(__file__).parents[1] / "recipes/pretrained-corpus.toml"
+HALF = "[mixture]\nsynthetic_share = 0.5"  # either kind alone trains about as good a model
 
 
 def main() -> None:
-    data = Path(sys.argv[1]).resolve()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="has train/, train.csv and the benchmarks")
+    parser.add_argument("--pretrained", action="store_true", help="with that model's generated series")
+    args = parser.parse_args()
+    data = args.data.resolve()
     print(f"exclude = {json.dumps([str(data / name) for name in ('gift_eval', 'fev', 'tslib')])}")
-    print(f"[synthetic]\nseries = {SYNTHETIC}")
+    print(PRETRAINED.read_text() + HALF if args.pretrained else SYNTHETIC)
     with (data / "train.csv").open(newline="") as table:
         for row in csv.DictReader(table):
             fields = {"source": str(data / "train" / row["dataset"]), "domain": row["domain"]}

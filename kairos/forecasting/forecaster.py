@@ -15,6 +15,7 @@ from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.files.stores import FIRST_CONTACT
 from kairos import model_files, tensor_files
+from kairos.adjusting.adjustment import Adjustment
 from kairos.adjusting.faults import without_faults
 from kairos.blending import ViewBatch
 from kairos.config import Rollout
@@ -141,14 +142,19 @@ class Forecaster:
     @torch.inference_mode()
     def patch_sizes(self, history: ArrayLike) -> list[tuple[int, int, int]]:
         """(start, stop, finest chosen patch size) for each segment that the model sees, by index."""
-        (array,) = _as_arrays([history])
-        config, chosen = self.model.config, []
+        (array,) = self._without_faults(_as_arrays([history]), {})
+        config, chosen, end = self.model.config, [], len(array)
+        if config.adjustments:
+            with np.errstate(all="ignore"):
+                array, lead, *_ = Adjustment.of(array[-config.context :].astype(np.float64))
+            end -= lead
         for _, batch in self._batches([array]):
             values, observed = self.model.segments(Scale.of(batch).standardise(batch))
             weights = self.model.tokenizer.route(values, observed).weights[0]
             for back, finest in enumerate(reversed((weights > 0).int().argmax(-1).tolist())):
-                stop = len(array) - back * config.segment
-                chosen.append((max(stop - config.segment, 0), stop, config.patch_sizes[finest]))
+                stop = end - back * config.segment
+                start = max(stop - config.segment, end - len(array))
+                chosen.append((start, stop, config.patch_sizes[finest]))
         return chosen[::-1]
 
     def _checked(

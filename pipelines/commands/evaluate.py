@@ -18,7 +18,7 @@ from pipelines.commands.options import positive
 from pipelines.commands.read_options import add_read_arguments, read_options
 from pipelines.commands.terminal import say
 from pipelines.evaluation import backtest, backtest_files, fev, gift_eval, reports, tslib
-from pipelines.evaluation.benchmark import AnyTask, BenchmarkTask, read_published
+from pipelines.evaluation.benchmark import AnyTask, BenchmarkTask, published_by_model, read_published
 from pipelines.evaluation.runner import SavedResults, Task, run_tasks
 from pipelines.evaluation.scoring import Result
 from pipelines.forecasting.models import (
@@ -133,11 +133,11 @@ def find_rivals(
 ) -> dict[str, Model | pd.DataFrame]:
     """For each of --compare, its published scores [task, metric] or else the model."""
     rivals: dict[str, Model | pd.DataFrame] = {}
+    published = published_by_model(plan.published, [task.name for task in plan.tasks])
     for source in sources:
-        if plan.published is None or (rows := plan.published[plan.published.model == source]).empty:
+        if (scores := published.get(source)) is None:
             rivals[source] = Model(source, settings)
             continue
-        scores = rows.set_index("task").reindex([task.name for task in plan.tasks]).drop(columns="model")
         if lacking := scores.index[scores.isna().any(axis=1)].tolist():
             raise UserError(
                 f"{source} has no published score on {some(lacking)}: leave those out with --tasks"

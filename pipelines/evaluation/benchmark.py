@@ -89,6 +89,12 @@ def read_published(path: str, metrics: list[str], leaderboard_columns: Mapping[s
     return table
 
 
+def published_by_model(published: pd.DataFrame | None, tasks: Iterable[str]) -> dict[str, pd.DataFrame]:
+    """[task, metric] of each model, NaN where it lacks a task."""
+    models = () if published is None else published.set_index("task").groupby("model")
+    return {str(name): rows.drop(columns="model").reindex(list(tasks)) for name, rows in models}
+
+
 def published_scores(
     model_name: str, results: Mapping[AnyTask, Result], published: pd.DataFrame | None, metrics: list[str]
 ) -> tuple[dict[str, pd.DataFrame], list[str]]:
@@ -98,10 +104,9 @@ def published_scores(
         for scores in zip(*results.values(), strict=True)
     )
     ratios, incomplete = {f"{model_name} (this run)": own / baseline}, []
-    for name, rows in () if published is None else published.groupby("model"):
-        scores = rows.set_index("task")[metrics].reindex(baseline.index)
+    for name, scores in published_by_model(published, baseline.index).items():
         if scores.isna().any(axis=None):
-            incomplete.append(str(name))
+            incomplete.append(name)
         else:
-            ratios[str(name)] = scores / baseline
+            ratios[name] = scores[metrics] / baseline
     return ratios, incomplete

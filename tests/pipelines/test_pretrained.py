@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import kairos
+from benchmarks import absurd
 from corpus import Corpus
 from corpus.errors import UserError
 from kairos import Covariates, Forecaster
@@ -87,3 +88,19 @@ def test_its_bands_cover_what_they_say_and_a_covariate_narrows_them(forecaster):
         assert 0.75 < ((low <= future) & (future <= high)).mean() < 0.87
         widths.append((high - low).mean())
     np.testing.assert_allclose(widths, 2.56 * np.array([5**0.5, 1]), rtol=0.15)
+
+
+def test_it_gives_the_obvious_forecast_of_each_kind_of_plain_series(forecaster):
+    for name, make in absurd.KINDS.items():
+        random = np.random.default_rng(7)
+        if trials := [trial for trial in (make(random) for _ in range(4)) if trial.measure]:
+            pairs = zip(trials, absurd.forecasts_of(forecaster, trials), strict=True)
+            assert max(trial.measure(deciles) for trial, deciles in pairs) < 1, name
+
+
+def test_patch_sizes_are_those_of_the_history_that_the_network_is_given(forecaster):
+    clean = np.sin(np.arange(1000) / 4) + np.random.default_rng(0).normal(0, 0.3, 1000)
+    expected = [(start + 700, stop + 700, size) for start, stop, size in forecaster.patch_sizes(clean)]
+    assert [segment[:2] for segment in expected] == [(700, 932), (932, 1316), (1316, 1700)]
+    spoilt = np.r_[1e4 + 500 * np.random.default_rng(1).normal(size=700), clean, [np.nan] * 30, 9.97e36]
+    assert forecaster.patch_sizes(spoilt) == expected

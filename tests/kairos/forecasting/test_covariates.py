@@ -8,6 +8,7 @@ import torch
 import synth
 from kairos import Covariates, Forecaster, KairosConfig, UserError
 from kairos.regression.views import find_views
+from kairos.training.origins import origins_that_fit
 from kairos.training.settings import TrainSettings
 from kairos.training.step import Trainer
 from tests.kairos.tiny import tiny_model, wave
@@ -183,6 +184,22 @@ def test_micro_batches_give_the_same_gradients_and_a_step_without_covariates_lea
     before = {name: x.clone() for name, x in model.blending.state_dict().items()}
     trainer.step(1, SimpleNamespace(**vars(batch) | {"companions": {}}))
     torch.testing.assert_close(model.blending.state_dict(), before, atol=0, rtol=0)
+
+
+def test_with_many_origins_the_blend_is_still_trained_at_the_historys_end():
+    gradients, batch = [], batch_of(cases(9))
+    assert origins_that_fit(batch.history.shape[1], batch.target.shape[1], 3) > 1
+    unread = batch.history.shape[1] // 4  # by the encoder, in any window with several origins
+    companions = {row: (values[:, unread:], kinds) for row, (values, kinds) in batch.companions.items()}
+    cut = SimpleNamespace(history=batch.history[:, unread:], target=batch.target, companions=companions)
+    for windows, origins, size in ((cut, 1, 9), (batch, 3, 9), (batch, 3, 2)):
+        model = tiny_model(covariates=True, seasonal_anchors=True, summary=True)
+        settings = TrainSettings(batch_size=9, micro_batch_size=size, origins=origins, clip_norm=1e9)
+        Trainer(model, settings).step(0, windows)
+        gradients.append({name: parameter.grad for name, parameter in model.blending.named_parameters()})
+    assert all(gradient.any() for gradient in gradients[0].values())
+    for others in gradients[1:]:
+        torch.testing.assert_close(others, gradients[0], atol=1e-5, rtol=1e-2)
 
 
 def test_twin_past_covariates_with_huge_opposite_effects_do_not_blow_up_the_band(forecaster, monkeypatch):
