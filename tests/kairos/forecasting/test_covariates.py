@@ -145,8 +145,8 @@ def test_only_nano_takes_covariates_and_only_its_file_has_the_new_format(forecas
     np.testing.assert_array_equal(predict(Forecaster.load(tmp_path / "new"), some), predict(forecaster, some))
 
 
-def batch_of(some):
-    context = max(len(history) for history, *_ in some)
+def batch_of(some, context=None):
+    context = context or max(len(history) for history, *_ in some)
 
     def padded(array, points):
         return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(context - points, 0)], constant_values=np.nan)
@@ -188,11 +188,9 @@ def test_micro_batches_give_the_same_gradients_and_a_step_without_covariates_lea
 
 def test_with_many_origins_the_blend_is_still_trained_at_the_historys_end():
     gradients, batch = [], batch_of(cases(9))
-    assert origins_that_fit(batch.history.shape[1], batch.target.shape[1], 3) > 1
-    unread = batch.history.shape[1] // 4  # by the encoder, in any window with several origins
-    companions = {row: (values[:, unread:], kinds) for row, (values, kinds) in batch.companions.items()}
-    cut = SimpleNamespace(history=batch.history[:, unread:], target=batch.target, companions=companions)
-    for windows, origins, size in ((cut, 1, 9), (batch, 3, 9), (batch, 3, 2)):
+    longer = batch_of(cases(9), batch.history.shape[1] * 4 // 3)  # as the encoder then reads three quarters
+    assert origins_that_fit(longer.history.shape[1], longer.target.shape[1], 3) > 1
+    for windows, origins, size in ((batch, 1, 9), (longer, 3, 9), (longer, 3, 2)):
         model = tiny_model(covariates=True, seasonal_anchors=True, summary=True)
         settings = TrainSettings(batch_size=9, micro_batch_size=size, origins=origins, clip_norm=1e9)
         Trainer(model, settings).step(0, windows)
