@@ -3,16 +3,16 @@
     python -m benchmarks.commands [--only forecast predict]      # starts a private Ray instance for `demo`
 
 The small input is one daily series of two years, and the large one has 5,000 of them; corpora add 2,000
-generated series. Each job runs in a new process, and its time is the CPU time of that and its children.
-"Over imports" divides it by that of a process that only imports torch, pandas and pyarrow.
+generated series. Each job runs in a new process and is timed by the clock, so use a quiet machine.
+"Over imports" divides its seconds by those of a process that only imports torch, pandas and pyarrow.
 """
 
 import argparse
-import resource
 import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +43,7 @@ LOAD = "import numpy, pandas, kairos; model = kairos.Forecaster.load('pretrained
 PYTHON = {
     "generate": "import synth; synth.generate('calendar', {series}, 730, seed=0)",
     "read_series": "import corpus; list(corpus.read_series('sales.csv'))",
-    "Corpus": "import corpus; c = corpus.Corpus.open('corpus'); c.series(c.parts[0].id + '-0')",
+    "Corpus": "import corpus; c = corpus.Corpus.open('corpus'); c.series(min(c.parts) + '-0')",
     "WindowDataset": "from pipelines.dataset import WindowDataset as W; list(W('corpus', 512, 48, 256, 8))",
     "predict": LOAD + "model.predict(numpy.load('sales.npy'), 28)",
     "predict_df": LOAD + "model.predict_df(pandas.read_parquet('sales.parquet'), 28)",
@@ -65,12 +65,12 @@ def write_input(folder: Path, series: int) -> None:
     frame.to_parquet(folder / "sales.parquet")
 
 
-def cpu_seconds(words: list[str], folder: Path) -> float:
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+def seconds(words: list[str], folder: Path) -> float:
+    before = time.perf_counter()
     done = subprocess.run([sys.executable, *words], cwd=folder, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(f"error: {shlex.join(words)} failed:\n{done.stderr[-2000:]}")
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    return time.perf_counter() - before
 
 
 def main() -> None:
@@ -85,11 +85,11 @@ def main() -> None:
         for folder, series in folders.items():
             folder.mkdir()
             write_input(folder, series)
-        floor = min(cpu_seconds(["-c", FLOOR], Path(scratch)) for _ in range(2))
+        floor = min(seconds(["-c", FLOOR], Path(scratch)) for _ in range(2))
         print(f"imports alone: {floor:.1f} s\n{'':14}{'small':>8}{'over imports':>14}{'large':>8}")
         for name in (name for name in jobs if name in only):
             inputs = list(folders.items())[: 1 if name == "demo" else None]  # which brings its own
-            small, *large = (cpu_seconds([w.format(series=n) for w in jobs[name]], at) for at, n in inputs)
+            small, *large = (seconds([w.format(series=n) for w in jobs[name]], at) for at, n in inputs)
             print(f"{name:14}{small:8.1f}{small / floor:13.1f}x", *(f"{x:7.1f}" for x in large), flush=True)
 
 

@@ -29,6 +29,8 @@ from kairos.model import Intervention, KairosModel
 from kairos.scaling import Scale, left_padded
 
 MAX_HORIZON = 100_000
+# Short series are batched by the hundred, as each operation has a fixed cost; long ones outgrow the cache.
+BATCH_POINTS, FEWEST_ROWS, MOST_ROWS = 2**17, 64, 256
 
 
 class Forecaster:
@@ -37,7 +39,7 @@ class Forecaster:
     def __init__(
         self,
         model: KairosModel,
-        batch_size: int = 64,
+        batch_size: int | None = None,
         rollout: Rollout | None = None,
         intervention: Intervention | None = None,
         provenance: dict[str, Any] | None = None,
@@ -47,7 +49,7 @@ class Forecaster:
         if intervention not in (None, *get_args(Intervention)):
             choices = ", ".join(get_args(Intervention))
             raise UserError(f"unknown intervention {intervention!r}: choose from {choices}")
-        if batch_size < 1:
+        if batch_size is not None and batch_size < 1:
             raise UserError(f"the batch size must be at least 1, not {batch_size}")
         self.model, self.batch_size = model, batch_size
         self.rollout, self.intervention = rollout or model.config.rollout, intervention
@@ -105,7 +107,7 @@ class Forecaster:
             return forecast_alone(batch, horizon, self.model, flip, self.rollout, self.intervention)
 
         results = outputs.empty(len(arrays), horizon)
-        for rows, batch in self._batches(arrays):
+        for rows, batch in self._batches(arrays, horizon):
             with threads_for(self.model, batch.numel()):
                 forecast = alone(batch, flip)
                 beside = {index: given[row] for index, row in enumerate(rows) if row in given}
@@ -202,7 +204,7 @@ class Forecaster:
             for row, array in enumerate(arrays)
         ]
 
-    def _batches(self, arrays: list[np.ndarray]) -> Iterator[tuple[list[int], Tensor]]:
+    def _batches(self, arrays: list[np.ndarray], horizon: int = 0) -> Iterator[tuple[list[int], Tensor]]:
         """Left-padded float64 batches of similar length, each with its rows."""
         context = self.model.config.context
         recent = {row: array[-context:] for row, array in enumerate(arrays)}
@@ -212,9 +214,12 @@ class Forecaster:
             message = f"no observed value in the last {context} points of history {named}: its result is NaN"
             warnings.warn(message, stacklevel=4)
         order = sorted(recent.keys() - empty, key=lambda row: (-len(recent[row]), row))
-        for first in range(0, len(order), self.batch_size):
-            rows = order[first : first + self.batch_size]
-            batch = left_padded([recent[row] for row in rows], len(recent[rows[0]]))
+        first = 0
+        while first < len(order):
+            longest = len(recent[order[first]])
+            size = self.batch_size or min(max(BATCH_POINTS // (longest + horizon), FEWEST_ROWS), MOST_ROWS)
+            rows, first = order[first : first + size], first + size
+            batch = left_padded([recent[row] for row in rows], longest)
             yield rows, self._to_device(torch.from_numpy(batch))
 
     def _to_device(self, tensor: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ CPU_ACTIVATIONS = 2**30  # bytes; larger passes are no faster on a CPU
 
 
 def keep_freed_memory() -> None:
-    """Make glibc keep a step's memory for the next, which would otherwise fault every page in again."""
+    """Make glibc keep one batch's memory for the next, which would otherwise fault every page in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
         for option, size in ((trim_threshold, CPU_ACTIVATIONS), (top_pad, 2**26), (mmap_threshold, 2**25)):

@@ -11,7 +11,6 @@ from corpus.files.stores import FIRST_CONTACT, refuse_secrets
 from corpus.readers import dataset_name
 from kairos.forecasting.forecaster import MAX_HORIZON
 from kairos.model_files import CONFIG, WEIGHTS, save_model
-from kairos.training.memory import keep_freed_memory
 from kairos.training.settings import TrainSettings
 from pipelines.cluster import lasting_output
 from pipelines.commands.future_options import HOLIDAYS_HELP, plan_with_future
@@ -61,7 +60,6 @@ def run(args: argparse.Namespace) -> None:
     last = f"their last {periods} x {args.horizon} points"
     say(f"tuning on {len(training.targets):,} series{drawn}, without {last}")
 
-    keep_freed_memory()
     with progress("step", settings.steps) as bar:
         notes = [""]
 

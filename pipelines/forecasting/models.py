@@ -22,6 +22,7 @@ from kairos.forecasting.outputs import DECILES_ONLY, Outputs
 from kairos.forecasting.seasonal_naive import seasonal_naive
 from kairos.model import Intervention, KairosModel
 from kairos.model_files import PRETRAINED, lineage, real_stages
+from kairos.training.memory import keep_freed_memory
 from pipelines.commands.options import add_device_argument
 
 BASELINE = "seasonal-naive"
@@ -45,6 +46,7 @@ class Model:
         self.source, self.settings = source, settings
         self.forecaster: Forecaster | None = None
         if source != BASELINE:
+            keep_freed_memory()
             self.forecaster = Forecaster.load(
                 source, settings.device, rollout=settings.rollout, intervention=settings.intervention
             )
