@@ -26,7 +26,6 @@ from pipelines.forecasting.models import ForecastSettings, Model
 Settings = dict[str, Any]  # of a recipe, by dotted name
 
 SIZES = {"width", "heads", "head_size", "feed_forward", "encoder_layers", "decoder_layers"}
-PAPER_STEPS = 2400  # ten minutes
 TIMES = 4  # the suite's windows
 
 
@@ -48,8 +47,10 @@ def runs(paper: bool) -> dict[str, Settings]:
             "no-synthetic": {"mixture.synthetic_share": 0},
             "no-anchors": {"model.seasonal_anchors": False},
         }
+    changes["equal-loads"] = {"model.target_loads": [1] * config.experts}
+    changes["faster-drope"] = {"train.drope_learning_rate": 1e-3}
     model = {f"model.{k}": v for k, v in config.model_dump(exclude=SIZES, exclude_none=True).items()}
-    return {name: model | {"train.steps": PAPER_STEPS} | each for name, each in changes.items()}
+    return {name: model | each for name, each in changes.items()}
 
 
 def train(corpus: str, run: Path, settings: Settings) -> None:
@@ -85,11 +86,12 @@ def main() -> None:
         rows = [json.loads(line) for line in (args.out / name / "metrics.jsonl").read_text().splitlines()]
         table[name] = {
             **scores(name),
+            "validation loss": rows[-1]["validation_loss"],
             "minutes": sum(row["seconds"] for row in rows) / 60,
             "tokens": sum(row["tokens_per_series"] for row in rows) / len(rows),
         }
     table |= {f"full-seed-0, {each}": scores("full-seed-0", each) for each in get_args(Intervention)}
-    print(pd.DataFrame(table).T.round(3))
+    print(pd.DataFrame(table).T.round(4).to_string())
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import pandas as pd
 
 from benchmarks.covariate_tasks import NOISE, TARGET_DATASETS
 from kairos.forecasting.metrics import geometric_mean
-from pipelines.commands.evaluate import choose
+from pipelines.commands.evaluate_plans import choose
 from pipelines.evaluation import fev
 from pipelines.evaluation.reports import covariate_verdict
 from pipelines.forecasting.models import Model, add_model_arguments, forecast_settings
