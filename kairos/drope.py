@@ -9,6 +9,9 @@ from torch.nn import functional as F
 from kairos.config import KairosConfig
 
 SPECTRUM_BINS = 128
+# Radians a patch, far above any that means something. A frequency's gradient grows with the frequency, so
+# without a limit one that strays upwards runs on until it overflows.
+HIGHEST_FREQUENCY = 100
 
 
 def spectrum(values: Tensor, context: int) -> Tensor:
@@ -46,7 +49,7 @@ class FrequencyModulation(nn.Module):
             for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
                 x = torch.baddbmm(bias, x.relu() if layer else x, weight)
         gamma, beta = x.chunk(2, -1)
-        return (gamma * self.log_base + beta).exp()
+        return (gamma * self.log_base + beta).clamp_max(math.log(HIGHEST_FREQUENCY)).exp()
 
 
 def turns(angles: Tensor) -> Tensor:

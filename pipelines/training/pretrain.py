@@ -25,7 +25,7 @@ from pipelines.training.compute import Compute
 from pipelines.training.dry_run import describe_mix, describe_plan
 from pipelines.training.recipe import Tables, merged, resolve_recipe
 from pipelines.training.stream import Stream
-from pipelines.training.summary import write_summary
+from pipelines.training.summary import final, write_summary
 from pipelines.training.worker import TrainingJob, initial_model, work
 
 
@@ -83,10 +83,8 @@ def pretrain(corpus: Corpus, job: TrainingJob, compute: Compute, dry_run: bool =
             start(partial(_show, bar), claim)
             rows = write_summary(job)
 
-    losses = {
-        name: [row[name] for row in rows if row[name] is not None] for name in ("loss", "validation_loss")
-    }
-    results = [f"{name.replace('_', ' ')} {values[-1]:.4f}" for name, values in losses.items() if values]
+    logged = [name for name in ("loss", "validation_loss") if any(row[name] is not None for row in rows)]
+    results = [f"{name.replace('_', ' ')} {final(rows, name)}" for name in logged]
     if skipped := sum(row["skipped_steps"] for row in rows):
         results.append(f"{skipped:,} steps skipped")
     say(f"done   in {duration(time.monotonic() - started)}: {', '.join(results)}")

@@ -62,12 +62,19 @@ def _leak_status(provenance: dict[str, Any]) -> str:
     return "checked, for the data that every `leak_check` below names"
 
 
+def final(rows: list[Row], loss: str) -> str:
+    """The last step's, which is always logged and validated."""
+    return "not finite" if rows[-1][loss] is None else f"{rows[-1][loss]:.4f}"
+
+
 def _card(provenance: dict[str, Any], rows: list[Row]) -> str:
     train = provenance["recipe"]["train"]
     validated = [(row["validation_loss"], row["step"]) for row in rows if row["validation_loss"] is not None]
     validation = "none: the corpus has no series to spare"
     if validated:
-        validation = "{:.4f} at the end; best {:.4f} at step {:,}".format(validated[-1][0], *min(validated))
+        validation = "{} at the end; best {:.4f} at step {:,}".format(
+            final(rows, "validation_loss"), *min(validated)
+        )
     leaks = _leak_status(provenance)
     start = "from scratch" if provenance["init"] is None else "from the weights described under `init`"
     # An indented code block, because backticks in a dataset's name could close a fenced one.

@@ -94,6 +94,16 @@ def test_balancing_moves_the_bias_by_rate_times_the_shortfall_and_reaches_the_ta
     torch.testing.assert_close(model(batch).load / 64, targets, atol=2e-3, rtol=0)
 
 
+def test_a_frequency_that_has_run_away_leaves_forecasts_and_gradients_finite():
+    model = tiny_model()
+    with torch.no_grad():
+        model.drope.biases[-1][..., -1] = 200  # e^200 overflows
+    quantiles = model(left_padded([wave(500)]), 64).quantiles
+    quantiles.mean().backward()
+    assert quantiles.isfinite().all()
+    assert max(parameter.grad.abs().max() for parameter in model.drope.parameters()) < 100
+
+
 def test_fresh_drope_is_close_to_standard_rope():
     torch.manual_seed(0)
     frequencies = KairosModel(KairosConfig.preset("mini")).drope(torch.rand(2, 128)).detach()

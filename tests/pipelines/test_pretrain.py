@@ -14,6 +14,7 @@ from corpus.files.lock import exclusive
 from kairos import Forecaster
 from kairos.config import PRESETS
 from kairos.training.metrics_log import read_metrics
+from kairos.training.step import Trainer
 from pipelines.building import build
 from pipelines.cli import main
 from pipelines.recipes import read_recipe
@@ -94,6 +95,18 @@ def test_a_run_ends_with_a_model_its_card_and_curves_and_is_not_redone(pretrain,
     assert [row["step"] for row in rows if row["validation_loss"]] == [10, 20]
     assert np.mean([row["mix_synthetic"] for row in rows]) == pytest.approx(0.2, abs=0.08)
     assert "already finished" in pretrain()[1]
+
+
+def test_an_earlier_validation_loss_is_not_given_as_the_last(pretrain, tmp_path, monkeypatch):
+    step, validate = Trainer.step, Trainer.validate
+
+    def spoilt_after_ten(trainer, number, batch):
+        monkeypatch.setattr(Trainer, "validate", validate if number < 10 else lambda *_: np.nan)
+        return step(trainer, number, batch)
+
+    monkeypatch.setattr(Trainer, "step", spoilt_after_ten)
+    assert "validation loss not finite" in pretrain()[1]
+    assert "| not finite at the end; best 0." in (tmp_path / "run/model/README.md").read_text()
 
 
 def test_changed_settings_or_corpus_are_refused_and_init_starts_from_the_weights(pretrain, tmp_path):
