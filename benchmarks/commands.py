@@ -44,7 +44,8 @@ PYTHON = {
     "generate": "import synth; synth.generate('calendar', {series}, 730, seed=0)",
     "read_series": "import corpus; list(corpus.read_series('sales.csv'))",
     "Corpus": "import corpus; c = corpus.Corpus.open('corpus'); c.series(min(c.parts) + '-0')",
-    "WindowDataset": "from pipelines.dataset import WindowDataset as W; list(W('corpus', 512, 48, 256, steps=8))",
+    "WindowDataset": "from pipelines.dataset import WindowDataset as W\n"
+    "list(W('corpus', 512, 48, 256, steps=8))",
     "predict": LOAD + "model.predict(numpy.load('sales.npy'), 28)",
     "predict_df": LOAD + "model.predict_df(pandas.read_parquet('sales.parquet'), 28)",
     "embed": LOAD + "model.embed(numpy.load('sales.npy'))",
