@@ -33,10 +33,11 @@ def main() -> None:
     args = parser.parse_args()
     roots, out = [str(args.data / name) for name in ("tslib", "gift_eval")], args.out
     out.mkdir(parents=True, exist_ok=True)
-    variates = read_variates(dataset_files(roots, TSLIB_DATASETS["Weather"]))
+    weather = TSLIB_DATASETS["Weather"]
+    training = [x[: weather.split(len(x))[0]] for x in read_variates(dataset_files(roots, weather))]
     rows = [
-        {"item_id": str(number), "start": "2020-01-01", "freq": "10min", "target": x[: len(x) * 7 // 10]}
-        for number, x in enumerate(variates)
+        {"item_id": str(number), "start": "2020-01-01", "freq": "10min", "target": x}
+        for number, x in enumerate(training)
     ]
     pq.write_table(pa.Table.from_pylist(rows), out / "weather.parquet")
     (out / "recipe.toml").write_text(RECIPE)

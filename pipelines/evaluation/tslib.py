@@ -24,6 +24,11 @@ class TslibDataset(NamedTuple):
     csv: str | None  # its file in TSLib's download
     gift_eval: tuple[str, str] | None  # the same series in GIFT-Eval's
 
+    def split(self, n: int) -> tuple[int, int, int]:
+        """Of a series of n points: where training ends, and where the test starts and ends."""
+        month = self.month
+        return (12 * month, 16 * month, 20 * month) if month else (n * 7 // 10, n - n // 5, n)
+
 
 TSLIB_DATASETS = {
     "ETTh1": TslibDataset(24, 30 * 24, "ETTh1.csv", None),
@@ -56,10 +61,9 @@ class TslibTask(BenchmarkTask):
         return f"{super().identity} stride {self.stride}"
 
     def windows(self, covariates: bool = False) -> Iterator[Window]:
-        month = TSLIB_DATASETS[self.dataset].month
         for values in read_variates(self.files):
             n = len(values)
-            train, test, end = (12 * month, 16 * month, 20 * month) if month else (n * 7 // 10, n - n // 5, n)
+            train, test, end = TSLIB_DATASETS[self.dataset].split(n)
             if end > n or end - test < self.horizon:
                 raise UserError(f"{self.files[0]} has only {n} points, too few for {self.name}")
             # The model sees raw values, so that its clamp at zero means what it should. Dividing its
