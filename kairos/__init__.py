@@ -9,7 +9,7 @@ from kairos.covariates import Covariates
 
 if TYPE_CHECKING:
     from kairos.forecasting.forecaster import Forecaster
-    from kairos.model import KairosModel
+    from kairos.model.network import KairosModel
 
 __all__ = [
     "QUANTILES",
@@ -24,6 +24,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """torch is imported on first use: data tasks need the settings alone, and start seconds sooner."""
-    if module := {"Forecaster": "kairos.forecasting.forecaster", "KairosModel": "kairos.model"}.get(name):
+    if module := {"Forecaster": "kairos.forecasting.forecaster", "KairosModel": "kairos.model.network"}.get(
+        name
+    ):
         return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'kairos' has no attribute {name!r}")

@@ -73,10 +73,10 @@ class KairosConfig(BaseModel):
     forecast_patch: PositiveInt = 64
     seasonal_anchors: bool = False  # ours, not the paper's
     covariates: bool = False  # ours too: the model can use covariates and related series
-    summary: bool = False  # ours: trends, bands and tails from measures of the history (summary.py)
+    summary: bool = False  # ours: trends, bands and tails from measures of the history (summary/)
 
     # These act on forecasts only, and not in training.
-    adjustments: bool = False  # for faults, new levels, exact curves, gaps and walks (adjusting/)
+    adjustments: bool = False  # for faults, new levels, exact curves, gaps and walks (forecasting/adjusting/)
     rollout: Rollout = "paths"
     flip: bool = True  # off for a model that was tuned on one side up, and forecasts negated series worse
     band_scale: float = Field(1.0, gt=0, allow_inf_nan=False)  # stretches forecasts about their median

@@ -16,8 +16,8 @@ from corpus.files.stores import FIRST_CONTACT
 from corpus.store.manifest import Manifest
 from corpus.tasks import MapTasks
 from pipelines import synthetic
-from pipelines.commands.terminal import duration, progress, say
 from pipelines.tasks import announce, task_runner
+from pipelines.terminal import duration, progress, say
 from synth import SynthSettings
 
 LINES_SHOWN, NOTES_SHOWN = 12, 3

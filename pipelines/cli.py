@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from pipelines.commands.terminal import cause
+from pipelines.terminal import cause
 
 COMMANDS = {
     "build": "build a corpus from time-series files",

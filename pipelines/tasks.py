@@ -9,8 +9,8 @@ from typing import Any
 from corpus.audit.text import compact
 from corpus.tasks import MapTasks
 from pipelines import cluster
-from pipelines.commands.options import positive
-from pipelines.commands.terminal import Bar, progress, say
+from pipelines.options import positive
+from pipelines.terminal import Bar, progress, say
 
 LARGE_PLAN = 100e6  # points, from which the size on disk is worth a line
 BYTES_A_POINT = 2.7  # of float32 under zstd, in a corpus of real and generated series

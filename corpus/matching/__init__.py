@@ -10,7 +10,7 @@ The search for a benchmark's copies (`leaks`) has four steps:
 The benchmark alone is also fingerprinted in its `rewrites` and by its `months`. Where a copy has too few
 whole windows, `seeds` take the place of the fingerprints.
 
-The thresholds were tuned with benchmarks/leaks.py. Their comments say what each guards against.
+The thresholds were tuned with benchmarks/corpus/leaks.py. Their comments say what each guards against.
 """
 
 from corpus.matching.duplicates import DUPLICATE_KEYS, duplicate_keys

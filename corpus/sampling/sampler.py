@@ -58,7 +58,7 @@ class Sampler:
     """Draws from the training series or, with `validation`, from those that training never sees.
 
     These are the datasets in `held_out` or, without any, every 32nd series of each cell.
-    `with_members` also loads the groups, for `choose_companions`; it does not change what is drawn.
+    `with_members` also loads the groups, for `choose_covariates`; it does not change what is drawn.
     With `without_ends`, no window reaches into a series' end, which is kept for validating by source.
     """
 

@@ -1,10 +1,10 @@
-"""Cutting the windows of a sampler's visits, and their companions, out of the store."""
+"""Cutting the windows of a sampler's visits, and their covariates, out of the store."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from corpus.sampling.companions import Companions
+from corpus.sampling.covariates import WindowCovariates
 from corpus.sampling.sampler import Visits
 from corpus.store.corpus import Corpus
 from corpus.store.shards import CHUNK
@@ -25,12 +25,12 @@ class Framing:
 
 
 def read_windows(
-    corpus: Corpus, visits: Visits, framing: Framing, companions: Companions
+    corpus: Corpus, visits: Visits, framing: Framing, covariates: WindowCovariates
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The windows and their companions, as float64 with NaN outside the series.
+    """The windows and their covariates, as float64 with NaN outside the series.
 
     The windows are [visits, windows, max(before) + max(after)], with every history ending at column
-    max(before). Each companion is [before + after] of its window and covers the same stamps. The future of
+    max(before). Each covariate is [before + after] of its window and covers the same stamps. The future of
     one that is not known is not read, and categories are never averaged.
     """
     size, backwards = np.abs(framing.stride), framing.stride < 0
@@ -43,16 +43,16 @@ def read_windows(
     rows = list(windows.reshape(size.size, -1))
     part = np.broadcast_to(visits.part[:, None], size.shape)
     cuts = _cuts(part, visits.origin, history, future, framing.stride, framing.pooled, boundary)
-    if len(companions.visit):
-        at = companions.visit, companions.window
+    if len(covariates.visit):
+        at = covariates.visit, covariates.window
         rows += [np.full(width, np.nan) for width in (framing.before + framing.after)[at].tolist()]
         more = _cuts(
             part[at],
-            companions.offset + (visits.origin - visits.start)[at],
+            covariates.offset + (visits.origin - visits.start)[at],
             history[at],
-            np.where(companions.known, future[at], 0),
+            np.where(covariates.known, future[at], 0),
             framing.stride[at],
-            np.where(companions.categorical, False, framing.pooled[at]),
+            np.where(covariates.categorical, False, framing.pooled[at]),
             framing.before[at],
         )
         cuts = np.concatenate([cuts, more])

@@ -14,21 +14,20 @@ from torch import Tensor
 from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.files.stores import FIRST_CONTACT
-from kairos import model_files, tensor_files
-from kairos.adjusting.adjustment import Adjustment
-from kairos.adjusting.faults import without_faults
-from kairos.blending import ViewBatch
 from kairos.config import Rollout
 from kairos.covariates import Covariates
 from kairos.devices import choose_device
-from kairos.distribution import DECILES, Forecast, with_deciles
-from kairos.forecasting.alone import forecast_alone
-from kairos.forecasting.outputs import Outputs
+from kairos.forecasting.adjusting.adjustment import Adjustment
+from kairos.forecasting.adjusting.faults import without_faults
+from kairos.forecasting.distribution import DECILES, Forecast, with_deciles
+from kairos.forecasting.outputs import MAX_HORIZON, Outputs
 from kairos.forecasting.threads import threads_for
-from kairos.model import Intervention, KairosModel
-from kairos.scaling import Scale, left_padded
+from kairos.forecasting.univariate import forecast_univariate
+from kairos.model.network import Intervention, KairosModel
+from kairos.model.scaling import Scale, left_padded
+from kairos.regression.blending import ViewBatch
+from kairos.storage import model_files, tensor_files
 
-MAX_HORIZON = 100_000
 # Short series are batched by the hundred, as each operation has a fixed cost; long ones outgrow the cache.
 BATCH_POINTS, FEWEST_ROWS, MOST_ROWS = 2**17, 64, 256
 
@@ -103,16 +102,16 @@ class Forecaster:
         arrays = self._without_faults(arrays, given)
         floors = np.array([0 if clamp and not (x[x < 0] > -np.inf).any() else -np.inf for x in arrays], float)
 
-        def alone(batch: Tensor, flip: bool) -> Forecast:
-            return forecast_alone(batch, horizon, self.model, flip, self.rollout, self.intervention)
+        def univariate(batch: Tensor, flip: bool) -> Forecast:
+            return forecast_univariate(batch, horizon, self.model, flip, self.rollout, self.intervention)
 
         results = outputs.empty(len(arrays), horizon)
         for rows, batch in self._batches(arrays, horizon):
             with threads_for(self.model, batch.numel()):
-                forecast = alone(batch, flip)
-                beside = {index: given[row] for index, row in enumerate(rows) if row in given}
-                if views := ViewBatch.find([arrays[row] for row in rows], beside, config.context):
-                    self._blend(forecast, batch, views.to(self._to_device), alone)
+                forecast = univariate(batch, flip)
+                of_batch = {index: given[row] for index, row in enumerate(rows) if row in given}
+                if views := ViewBatch.find([arrays[row] for row in rows], of_batch, config.context):
+                    self._blend(forecast, batch, views.to(self._to_device), univariate)
                 results[rows] = outputs.of(forecast.stretched(config.band_scale), floors[rows])
             if not np.isfinite(results[rows]).all():
                 raise UserError(
@@ -183,14 +182,14 @@ class Forecaster:
         return checked
 
     def _blend(
-        self, own: Forecast, batch: Tensor, views: ViewBatch, alone: Callable[[Tensor, bool], Forecast]
+        self, own: Forecast, batch: Tensor, views: ViewBatch, univariate: Callable[[Tensor, bool], Forecast]
     ) -> None:
         """Replace the quantiles of the rows that have views. Each view is rolled out before the blend."""
         assert self.model.blending
         scale, quantiles = Scale.of(batch[views.rows]), own.quantiles[views.rows]
         deciles = scale.standardise(quantiles[:, DECILES].flatten(1)).view_as(quantiles[:, DECILES])
         # No flip: the blend already averages, and on validation the flip added nothing to it.
-        of_views = alone(views.histories.flatten(0, 1).double(), False).quantiles[:, DECILES].float()
+        of_views = univariate(views.histories.flatten(0, 1).double(), False).quantiles[:, DECILES].float()
         blend = scale.restore(self.model.blending(deciles, of_views, views).sort(1).values)
         own.quantiles[views.rows] = with_deciles(quantiles, blend)
 

@@ -17,9 +17,8 @@ from corpus.readers.layouts.tables import as_columns, read_blocks
 from corpus.readers.options import with_keywords
 from corpus.readers.time import frequency
 from corpus.series import Series
-from kairos.forecasting.forecaster import MAX_HORIZON
 from kairos.forecasting.groups import case_batches, forecast_cases
-from kairos.forecasting.outputs import Outputs
+from kairos.forecasting.outputs import MAX_HORIZON, Outputs
 
 BATCH_CASES = 4096
 DATED = ("datetime64", "datetime", "date", "period")

@@ -30,7 +30,7 @@ def groups_of(series: Iterable[Series]) -> Iterator[list[Series]]:
     return (list(members) for _, members in groupby(series, lambda one: one.group or one))
 
 
-def informants(members: Sequence[Series]) -> list[Series]:
+def covariate_members(members: Sequence[Series]) -> list[Series]:
     """The members behind the rows of a target's covariates, in order. Its own row is left out there."""
     targets = [member for member in members if member.role == "target"]
     related = targets if 1 < len(targets) <= MOST_RELATED else []
@@ -45,7 +45,7 @@ def covariate_name(member: Series) -> str:
 
 def cases_at(members: Sequence[Series], first: int, origin: int, horizon: int) -> Iterator[Case]:
     """Each target with the other members, from position `first` on. Only known ones go past `origin`."""
-    targets, others = [member for member in members if member.role == "target"], informants(members)
+    targets, others = [member for member in members if member.role == "target"], covariate_members(members)
     related = targets[0] in others
     values = np.full((len(others), origin + horizon - first), np.nan)
     for row, member in zip(values, others, strict=True):
@@ -53,8 +53,8 @@ def cases_at(members: Sequence[Series], first: int, origin: int, horizon: int) -
         row[: len(seen)] = seen
     categorical = np.array([member.categorical for member in others], bool)
     for at, target in enumerate(targets):
-        beside = (np.delete(values, at, 0), np.delete(categorical, at)) if related else (values, categorical)
-        yield Case(target, Covariates(*beside) if others else None)
+        rows = (np.delete(values, at, 0), np.delete(categorical, at)) if related else (values, categorical)
+        yield Case(target, Covariates(*rows) if others else None)
 
 
 def forecast_cases(

@@ -8,7 +8,9 @@ import torch
 
 from corpus.errors import UserError
 from kairos.config import QUANTILES
-from kairos.distribution import LEVELS, MIDDLE, Forecast, moments, quantiles_at, running_totals
+from kairos.forecasting.distribution import LEVELS, MIDDLE, Forecast, moments, quantiles_at, running_totals
+
+MAX_HORIZON = 100_000
 
 
 class Outputs(NamedTuple):
@@ -51,7 +53,7 @@ class Outputs(NamedTuple):
         centre = forecast.quantiles[:, MIDDLE, None].maximum(floor)
         offsets = forecast.quantiles - centre
         unit = offsets.abs().amax((1, 2), keepdim=True).clamp_min(1e-300)
-        mean, deviation = moments(offsets / unit, forecast.lean)
+        mean, deviation = moments(offsets / unit, forecast.mean_offset)
         mean = (centre + unit * mean).maximum(floor)
         quantiles = forecast.quantiles.maximum(floor)
         if self.total:

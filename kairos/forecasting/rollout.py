@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kairos.config import MEDIAN, Rollout
-from kairos.distribution import DECILES, LEVELS, MIDDLE, Forecast, with_deciles
+from kairos.forecasting.distribution import DECILES, LEVELS, MIDDLE, Forecast, with_deciles
 
 Round = Callable[[Tensor, int], Forecast]  # of histories [batch, time], for so many steps
 
@@ -17,7 +17,7 @@ FASTEST_GROWTH = 0.5  # of a band, as a power of the step: a random walk's
 def roll_out(
     one_round: Round, history: Tensor, horizon: int, reach: int, context: int, kind: Rollout
 ) -> Forecast:
-    """The lean and the dependence stay what they are at the first round's end.
+    """The mean offset and the dependence stay what they are at the first round's end.
 
     "median" is the paper's rule. It treats the fed-back points as certain, so its bands are too narrow.
     "paths" also continues a low and a high quantile, and takes the spread from all three futures.

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from kairos.model import KairosModel
+from kairos.model.network import KairosModel
 
 # Parameters x tokens. Threads meet after every operation, and on a busy machine each meeting can cost a time
 # slice. This keeps nano's fullest batch on one thread, and gives ten to one of mini's.

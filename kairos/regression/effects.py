@@ -49,7 +49,9 @@ class Effect(NamedTuple):
     """In the target's units."""
 
     values: np.ndarray  # [history + horizon]
-    doubt: np.ndarray  # [horizon] the deviation that the coefficients' uncertainty gives the effect's change
+    standard_error: (
+        np.ndarray
+    )  # [horizon] the deviation that the coefficients' uncertainty gives the effect's change
     sizes: np.ndarray  # [covariates] how much each one typically moves the target
     evidence: np.ndarray  # [EFFECT_EVIDENCE]
 
@@ -94,9 +96,9 @@ def fit_effect(
     effect, sizes = own.sum(0), np.abs(own[:, :points] - own[:, :points].mean(1, keepdims=True)).mean(1)
     kept = design.features[ridge.coefficients != 0, -(len(effect) - points + max(applied.period, 8)) :]
     change = kept[:, points - len(effect) :] - kept[:, : points - len(effect)].mean(1, keepdims=True)
-    doubt = np.linalg.norm(ridge.spread @ change, axis=0)
+    standard_error = np.linalg.norm(ridge.spread @ change, axis=0)
     if not sizes.any():
-        return Effect(effect, doubt, sizes, np.zeros(EFFECT_EVIDENCE))
+        return Effect(effect, standard_error, sizes, np.zeros(EFFECT_EVIDENCE))
 
     largest = [
         own[i] for i in np.argsort(-sizes)[:MOST_INTERACTING] if sizes[i] > LEAST_INTERACTING * sizes.max()
@@ -106,7 +108,7 @@ def fit_effect(
     refined = fit(second, np.nan_to_num(left), INTERACTION_HURDLES)
     return Effect(
         effect + refined.coefficients @ second.features,
-        doubt,
+        standard_error,
         sizes,
         np.append(ridge.evidence, refined.evidence[0]),
     )

@@ -45,7 +45,7 @@ class Views(NamedTuple):
     effects: np.ndarray  # [views, horizon]
     floor: float
     closed: np.ndarray  # [horizon] the value during a closure, and otherwise NaN
-    doubt: np.ndarray  # [views, horizon] of the effect, from its coefficients
+    standard_error: np.ndarray  # [views, horizon] of the effect, from its coefficients
     unknown: np.ndarray  # [views, horizon] the size of the effects whose covariates had to be guessed
     outside: np.ndarray  # [views, horizon] the size of the effects beyond the covariates' range
     evidence: np.ndarray  # [views, EFFECT_EVIDENCE]
@@ -93,7 +93,7 @@ def find_views(
         np.array([effect.values[-horizon:] for effect in effects]),
         floor,
         closed[points:],
-        np.array([effect.doubt for effect in effects]),
+        np.array([effect.standard_error for effect in effects]),
         np.sqrt(sizes**2 @ unknown),
         sizes @ outside,
         np.array([effect.evidence for effect in effects]),
@@ -114,7 +114,10 @@ def _effect(method: Method, series: np.ndarray, design: Design | None, period: i
     weights = np.sqrt(squared_weights / squared_weights.mean())
     effect = fit_effect(design, target, observed, applied, weights, _steps_a_day(period))
     return Effect(
-        effect.values * deviation, effect.doubt * deviation, effect.sizes * deviation, effect.evidence
+        effect.values * deviation,
+        effect.standard_error * deviation,
+        effect.sizes * deviation,
+        effect.evidence,
     )
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from corpus.errors import UserError
 from corpus.files.folder import Folder
-from kairos.tensor_files import DamagedTensors, read_tensors, write_tensors
+from kairos.storage.tensor_files import DamagedTensors, read_tensors, write_tensors
 
 CHECKPOINT_FORMAT = 1
 CHECKPOINT_NAME = re.compile(r"step-(\d+)\.safetensors")

@@ -7,8 +7,8 @@ from typing import Any
 
 from corpus.errors import UserError
 from corpus.files.folder import Folder
-from kairos.model import KairosModel
-from kairos.model_files import save_model
+from kairos.model.network import KairosModel
+from kairos.storage.model_files import save_model
 from kairos.training.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
 from kairos.training.metrics_log import BY_SOURCE, Meter, MetricsLog, Row
 from kairos.training.ranks import rank

@@ -6,7 +6,7 @@ import platform
 import torch
 from torch import Tensor
 
-from kairos.model import KairosModel
+from kairos.model.network import KairosModel
 
 CPU_ACTIVATIONS = 2**30  # bytes; larger passes are no faster on a CPU
 

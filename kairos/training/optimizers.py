@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
-from kairos.model import KairosModel
+from kairos.model.network import KairosModel
 from kairos.training.ranks import rank, sum_over_ranks, world_size
 from kairos.training.settings import TrainSettings
 

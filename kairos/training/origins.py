@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from kairos.anchors import stretches
-from kairos.model import Later
-from kairos.periods import points_since_first
+from kairos.model.network import LaterOrigins
+from kairos.seasonal.anchors import stretches
+from kairos.seasonal.periods import points_since_first
 
 SPAN = 4  # the origins cover one part in so many of the history
 # Over all of a window's origins. Long horizons spend their time in the decoder, and do better on new windows.
@@ -32,7 +32,7 @@ def encoded_points(context: int, origins: int) -> int:
 
 def spread_origins(
     history: Tensor, target: Tensor, origins: int, whole: Tensor | None
-) -> tuple[Tensor, Later, Tensor]:
+) -> tuple[Tensor, LaterOrigins, Tensor]:
     """The encoder's history, the later values, and the targets [windows x origins, horizon].
 
     The rows `whole` keep all their origins at the history's end.
@@ -44,4 +44,4 @@ def spread_origins(
     window, first = torch.cat([history, target], 1), context - span
     targets = stretches(window, first[:, None] + offsets, target.shape[1]).flatten(0, 1)
     known = stretches(F.pad(history, (0, longest), value=torch.nan), longest - span, context)
-    return known[:, :-longest], Later(known[:, -longest:], offsets), targets
+    return known[:, :-longest], LaterOrigins(known[:, -longest:], offsets), targets

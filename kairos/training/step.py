@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from kairos.blending import ViewBatch
-from kairos.loss import beyond_loss, weigh_by_sharpness, window_loss
-from kairos.model import KairosModel, Later, Output
-from kairos.scaling import Scale
+from kairos.model.loss import weigh_by_sharpness, window_loss
+from kairos.model.network import KairosModel, LaterOrigins, Output
+from kairos.model.scaling import Scale
+from kairos.regression.blending import ViewBatch
+from kairos.summary.losses import tail_loss
 from kairos.training.memory import windows_that_fit
 from kairos.training.optimizers import make_optimizers
 from kairos.training.origins import FAR, encoded_points, origins_that_fit, spread_origins
@@ -30,7 +31,7 @@ class Batch(Protocol):
     @property
     def sources(self) -> dict[str, int]: ...  # how many came from each stratum
     @property
-    def companions(self) -> Mapping[int, tuple[np.ndarray, np.ndarray]]:
+    def covariates(self) -> Mapping[int, tuple[np.ndarray, np.ndarray]]:
         """By row, where there are any: covariates [count, context + horizon], and which are categorical."""
 
 
@@ -63,20 +64,20 @@ class Objective(nn.Module):
             history, later, target = spread_origins(history, target, origins, views.rows if views else None)
         scale = Scale.of(history)
         later = later and later._replace(values=scale.standardise(later.values).clamp(-FAR, FAR))
-        quantiles, load, tokens, beyond = self._forecast(scale.standardise(history), horizon, later)
+        quantiles, load, tokens, tail_forecast = self._forecast(scale.standardise(history), horizon, later)
         of_origins = Scale(*(each.repeat_interleave(origins, 0) for each in scale))
         plain, total = self._losses(quantiles, target, of_origins)
         plain, total = plain.view(-1, origins).mean(1), total / origins
         quantiles, target = quantiles[::origins], target[::origins]
-        if beyond:
-            total = total + beyond_loss(quantiles, beyond, target, scale).sum()
+        if tail_forecast:
+            total = total + tail_loss(quantiles, tail_forecast, target, scale).sum()
         if views:
             blend = self._blend(quantiles.detach()[views.rows], views)
             of_blend = self._losses(blend, target[views.rows], Scale(*(each[views.rows] for each in scale)))
             plain, total = plain.index_copy(0, views.rows, of_blend[0]), total + of_blend[1]
         return total, torch.cat([torch.stack([plain.sum(), tokens.float()]), load])
 
-    def _forecast(self, history: Tensor, horizon: int, later: Later | None = None) -> Output:
+    def _forecast(self, history: Tensor, horizon: int, later: LaterOrigins | None = None) -> Output:
         with torch.autocast(history.device.type, torch.bfloat16, enabled=self.bf16):
             return self.model(history, horizon, self.static, later=later)
 
@@ -87,13 +88,15 @@ class Objective(nn.Module):
             weighted = weigh_by_sharpness(loss, quantiles, target, self.sharpness_power)
         return loss.detach(), weighted.sum()
 
-    def _blend(self, alone: Tensor, views: ViewBatch) -> Tensor:
+    def _blend(self, univariate: Tensor, views: ViewBatch) -> Tensor:
         assert self.model.blending
         with torch.no_grad():  # a backward pass through three more forecasts would triple their cost
             histories = views.histories.flatten(0, 1)
             scale = Scale.of(histories)
-            of_views = scale.restore(self._forecast(scale.standardise(histories), alone.shape[-1]).quantiles)
-        return self.model.blending(alone.sort(1).values, of_views.sort(1).values, views)
+            of_views = scale.restore(
+                self._forecast(scale.standardise(histories), univariate.shape[-1]).quantiles
+            )
+        return self.model.blending(univariate.sort(1).values, of_views.sort(1).values, views)
 
 
 class Trainer:
@@ -167,10 +170,10 @@ class Trainer:
         for first in range(0, len(batch.history), size):
             # A copy, as Ray's buffers are read-only.
             history, target = (array[first : first + size].copy() for array in (batch.history, batch.target))
-            beside = {
-                row - first: x for row, x in sorted(batch.companions.items()) if 0 <= row - first < size
+            of_batch = {
+                row - first: x for row, x in sorted(batch.covariates.items()) if 0 <= row - first < size
             }
-            views = ViewBatch.find(list(history), beside, context)
+            views = ViewBatch.find(list(history), of_batch, context)
             on_device = [self._to_device(torch.from_numpy(array)) for array in (history, target)]
             passes.append((on_device[0], on_device[1], views and views.to(self._to_device)))
         return passes

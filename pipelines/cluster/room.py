@@ -6,7 +6,7 @@ from functools import cache
 from corpus.errors import UserError
 from pipelines.cluster.connecting import is_private
 from pipelines.cluster.ray_private import nodes_are_coming
-from pipelines.commands.terminal import duration, say
+from pipelines.terminal import duration, say
 
 WAIT_FOR_ROOM = 30  # seconds in which Ray frees what a killed run held, or an autoscaler orders nodes
 WAIT_FOR_NODES = 600  # seconds for which nodes that are ordered, or that were lost, are waited for

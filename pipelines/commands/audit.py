@@ -20,9 +20,9 @@ from corpus.audit.text import printable
 from corpus.errors import UserError
 from corpus.sampling.default_run import BATCH_SIZE, STEPS
 from pipelines import outputs
-from pipelines.commands.options import positive
-from pipelines.commands.terminal import say
+from pipelines.options import positive
 from pipelines.recipes import read_recipe
+from pipelines.terminal import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -13,10 +13,10 @@ from corpus.audit.text import aligned, printable
 from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.files.stores import FIRST_CONTACT
-from kairos.model_files import RUN_RECORD
+from kairos.storage.model_files import RUN_RECORD
 from kairos.training.metrics_log import BY_SOURCE, METRICS_FILE, read_metrics
 from pipelines import outputs
-from pipelines.commands.terminal import say
+from pipelines.terminal import say
 from pipelines.training.recipe import Recipe
 from pipelines.training.run_folder import read_record
 from pipelines.training.validation import source_shape

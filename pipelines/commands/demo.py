@@ -9,9 +9,9 @@ from corpus.sampling.default_run import BATCH_SIZE
 from kairos import Forecaster
 from pipelines import cluster, demo
 from pipelines.cli import run_command
-from pipelines.commands.options import add_device_argument, positive
-from pipelines.commands.terminal import say
 from pipelines.evaluation.scoring import Result, aggregate, score_last_points
+from pipelines.options import add_device_argument, positive
+from pipelines.terminal import say
 
 DEMO_STEPS = 700
 

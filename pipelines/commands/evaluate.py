@@ -11,9 +11,7 @@ from corpus.errors import UserError
 from pipelines import cluster
 from pipelines.commands.evaluate_plans import PLANS, Plan, by_task
 from pipelines.commands.future_options import HOLIDAYS_HELP
-from pipelines.commands.options import positive
 from pipelines.commands.read_options import add_read_arguments, read_options
-from pipelines.commands.terminal import say
 from pipelines.evaluation import reports
 from pipelines.evaluation.benchmark import BenchmarkTask, published_by_model
 from pipelines.evaluation.runner import SavedResults, run_tasks
@@ -23,7 +21,9 @@ from pipelines.forecasting.models import (
     add_model_arguments,
     forecast_settings,
 )
+from pipelines.options import positive
 from pipelines.outputs import check_output, create, csv_bytes, some
+from pipelines.terminal import say
 
 APPLIES_TO = {
     "tasks": ("gift_eval", "fev", "tslib"),

@@ -12,7 +12,6 @@ import pandas as pd
 from corpus.errors import UserError
 from corpus.readers import ReadOptions, dataset_name, plan_source
 from pipelines.commands.read_options import read_options
-from pipelines.commands.terminal import say
 from pipelines.evaluation import backtest, backtest_files, fev, gift_eval, reports, tslib
 from pipelines.evaluation.benchmark import AnyTask, read_published
 from pipelines.evaluation.runner import Task
@@ -23,6 +22,7 @@ from pipelines.forecasting.models import (
     Model,
 )
 from pipelines.outputs import create, csv_bytes, some
+from pipelines.terminal import say
 
 BACKTEST_PANELS = 6
 

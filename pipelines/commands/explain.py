@@ -9,15 +9,15 @@ from corpus.packed import Packed
 from corpus.readers import Piece, read_piece
 from corpus.readers.future import Future
 from corpus.series import Series
-from kairos.forecasting.groups import covariate_name, forecast_cases, groups_of, informants
+from kairos.forecasting.groups import covariate_members, covariate_name, forecast_cases, groups_of
 from pipelines.commands.future_options import add_future_arguments, plan_with_future
-from pipelines.commands.options import positive
 from pipelines.commands.read_options import add_read_arguments
-from pipelines.commands.terminal import say
 from pipelines.forecasting.effects import Effects, covariate_effects
 from pipelines.forecasting.models import BASELINE, ForecastSettings, Model
 from pipelines.forecasting.pictures import draw_explanation
+from pipelines.options import positive
 from pipelines.outputs import check_output, create, some
+from pipelines.terminal import say
 
 DEFAULT_HORIZON = 24
 
@@ -85,5 +85,5 @@ def find_effects(
     case = next(case for case in cases if case.target is series)
     if case.covariates is None:
         return None
-    names = [f"{covariate_name(one)} ({one.role})" for one in informants(members) if one is not series]
+    names = [f"{covariate_name(one)} ({one.role})" for one in covariate_members(members) if one is not series]
     return covariate_effects(model, case, names + ["holidays (known)"] * bool(args.holidays), horizon)

@@ -6,8 +6,8 @@ from corpus import Corpus
 from corpus.export import check_export, plan_export, run_export
 from pipelines import cluster
 from pipelines.building import report_leak_check
-from pipelines.commands.terminal import progress, say
 from pipelines.tasks import BYTES_A_POINT, add_task_arguments, announce, task_runner
+from pipelines.terminal import progress, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,20 +9,20 @@ from corpus.files.folder import DRAFT, Folder
 from corpus.files.overlap import refuse_overlap
 from corpus.files.stores import FIRST_CONTACT, refuse_secrets
 from corpus.readers import dataset_name
-from kairos.forecasting.forecaster import MAX_HORIZON
-from kairos.model_files import CONFIG, WEIGHTS, save_model
+from kairos.forecasting.outputs import MAX_HORIZON
+from kairos.storage.model_files import CONFIG, WEIGHTS, save_model
 from kairos.training.settings import TrainSettings
 from pipelines.cluster import lasting_output
 from pipelines.commands.future_options import HOLIDAYS_HELP, plan_with_future
-from pipelines.commands.options import positive
 from pipelines.commands.read_options import add_read_arguments
-from pipelines.commands.terminal import progress, say
 from pipelines.evaluation.backtest import read_groups
 from pipelines.evaluation.reports import covariate_lines, layout
 from pipelines.finetuning.sample import Sample, sample_targets
 from pipelines.finetuning.tuning import TUNING, Outcome, fine_tune
 from pipelines.finetuning.windows import split
 from pipelines.forecasting.models import BASELINE, Model, add_model_arguments, forecast_settings
+from pipelines.options import positive
+from pipelines.terminal import progress, say
 
 SUMMARY = "finetune.txt"
 

@@ -8,17 +8,16 @@ import numpy as np
 from corpus.errors import UserError
 from corpus.readers import Piece, read_piece
 from corpus.series import Series
-from kairos.forecasting.forecaster import MAX_HORIZON
 from kairos.forecasting.groups import Case, case_batches, forecast_cases, groups_of
-from kairos.forecasting.outputs import DECILES_ONLY, Outputs
+from kairos.forecasting.outputs import DECILES_ONLY, MAX_HORIZON, Outputs
 from pipelines.commands.future_options import add_future_arguments, plan_with_future
-from pipelines.commands.options import positive
 from pipelines.commands.read_options import add_read_arguments
-from pipelines.commands.terminal import progress, say
 from pipelines.evaluation.scoring import BATCH_POINTS
 from pipelines.forecasting.files import forecast_writer
 from pipelines.forecasting.models import Model, add_model_arguments, baseline_season, forecast_settings
+from pipelines.options import positive
 from pipelines.outputs import check_output, create, some
+from pipelines.terminal import progress, say
 
 BATCH_SERIES = 1024
 PANELS = 8

@@ -15,17 +15,17 @@ from corpus.errors import UserError
 from corpus.files.overlap import refuse_overlap
 from corpus.sampling.default_run import BATCH_SIZE, STEPS
 from corpus.tasks import MapTasks
-from kairos.model_files import load_model
+from kairos.storage.model_files import load_model
 from pipelines import cluster, outputs
-from pipelines.commands.options import positive
 from pipelines.commands.read_options import add_read_arguments, read_options
-from pipelines.commands.terminal import duration, progress, say
 from pipelines.mixing.copies import Copies, find_copies
 from pipelines.mixing.recipe_file import learnt_settings, toml_lines
 from pipelines.mixing.search import ROUNDS, Estimate, Sources, search
 from pipelines.mixing.target import Target
+from pipelines.options import positive
 from pipelines.recipes import read_recipe
 from pipelines.tasks import add_task_arguments
+from pipelines.terminal import duration, progress, say
 from pipelines.training.compute import Compute
 from pipelines.training.pretrain import make_job, pretrain
 from pipelines.training.recipe import Tables, merged, resolve_recipe

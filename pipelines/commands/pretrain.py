@@ -5,7 +5,7 @@ import argparse
 from corpus import Corpus
 from kairos.config import PRESETS
 from kairos.training.settings import TrainSettings
-from pipelines.commands.options import add_device_argument, positive
+from pipelines.options import add_device_argument, positive
 from pipelines.recipes import read_recipe
 from pipelines.training.compute import Compute
 from pipelines.training.pretrain import make_job, pretrain

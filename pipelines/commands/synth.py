@@ -7,7 +7,7 @@ from corpus.errors import UserError
 from pipelines import synthetic
 from pipelines.building import build_and_report
 from pipelines.commands.build import override
-from pipelines.commands.options import positive
+from pipelines.options import positive
 from pipelines.outputs import check_output, create
 from pipelines.recipes import read_recipe
 from pipelines.tasks import add_task_arguments, announce, task_runner

@@ -8,8 +8,8 @@ from corpus import Corpus
 from corpus.store.verify import in_threads, verify
 from corpus.tasks import MapTasks
 from pipelines import cluster
-from pipelines.commands.options import positive
-from pipelines.commands.terminal import progress
+from pipelines.options import positive
+from pipelines.terminal import progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ import pandas as pd
 from corpus.errors import UserError
 from corpus.readers import Piece, read_piece
 from corpus.series import Series
-from kairos.forecasting.groups import covariate_name, groups_of, informants, with_holidays
+from kairos.forecasting.groups import covariate_members, covariate_name, groups_of, with_holidays
 from kairos.forecasting.metrics import MEDIAN, Errors, seasonal_scale
 from pipelines.evaluation.backtest_cases import BacktestCase, Forecasted
 from pipelines.evaluation.backtest_files import forecast_table, pack
@@ -63,7 +63,9 @@ class BacktestTask:
                 for one in done:
                     result["rows"] += score_case(one)
                     steps += step_sums(one)
-                    roles |= {(other.role, covariate_name(other)): None for other in one.case.informants}
+                    roles |= {
+                        (other.role, covariate_name(other)): None for other in one.case.covariate_members
+                    }
                 if done and self.keep_forecasts:
                     result["forecasts"].append(pack(forecast_table(done, self.keep_forecasts == "csv")))
         return result | {"steps": steps.tolist(), "covariates": list(roles)}
@@ -79,7 +81,7 @@ def group_cases(
 ) -> Iterator[BacktestCase]:
     """Each target with those of its last windows that have an observed value both in them and before them."""
     targets = [member for member in members if member.role == "target"]
-    length, others = len(targets[0].values), informants(members)
+    length, others = len(targets[0].values), covariate_members(members)
     season = season or baseline_season(targets[0].freq, length, targets[0].calendar)
     origins = range(length - count * horizon, length, horizon)
     cuts = [group_windows(members, 0, origin, horizon, covariates) for origin in origins if origin > 0]

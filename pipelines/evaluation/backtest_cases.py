@@ -12,7 +12,7 @@ class BacktestCase(NamedTuple):
     series: Series
     season: int
     windows: list[Window]
-    informants: list[Series]  # the members of its group that a model may use
+    covariate_members: list[Series]  # the members of its group that a model may use
 
     @property
     def actual(self) -> np.ndarray:

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.files.stores import expect_answer
-from pipelines.commands.terminal import progress, say
 from pipelines.forecasting.models import ForecastSettings, Model
+from pipelines.terminal import progress, say
 
 RESULTS_FORMAT = 1
 

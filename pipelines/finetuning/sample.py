@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from corpus.series import Series
-from kairos.forecasting.groups import covariate_name, informants
+from kairos.forecasting.groups import covariate_members, covariate_name
 
 MOST_POINTS = 20_000_000  # 160 MB as float64, and more than a few minutes of tuning can draw windows from
 MOST_GROUPS = 20_000
@@ -32,9 +32,9 @@ def sample_targets(groups: Iterable[list[Series]], covariates: bool, horizon: in
     heap: list[tuple[float, int, list[Series]]] = []
     roles = dict[tuple[str, str], None]()
     for members in groups:
-        roles |= {(other.role, covariate_name(other)): None for other in informants(members)}
+        roles |= {(other.role, covariate_name(other)): None for other in covariate_members(members)}
         targets = [member for member in members if member.role == "target"]
-        others = informants(members) if covariates else []
+        others = covariate_members(members) if covariates else []
         for part in [others] if targets[0] in others else ([target, *others] for target in targets):
             in_file += sum(member.role == "target" for member in part)
             if (key := random.random()) < lowest:

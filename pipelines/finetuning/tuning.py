@@ -13,14 +13,14 @@ import numpy as np
 import torch
 
 from kairos.forecasting.threads import threads_for
-from kairos.model import KairosModel
+from kairos.model.network import KairosModel
 from kairos.training.settings import TrainSettings
 from kairos.training.step import Trainer
 from pipelines.finetuning.scores import Estimate, Scores
 from pipelines.finetuning.windows import HeldBack, TrainingWindows
 from pipelines.forecasting.models import Model
 
-# These were chosen on periods before those that benchmarks/finetune.py scores.
+# These were chosen on periods before those that benchmarks/model/finetune.py scores.
 TUNING = TrainSettings(
     steps=720,
     batch_size=32,

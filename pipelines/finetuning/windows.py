@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from corpus.errors import UserError
-from kairos.adjusting.faults import without_faults
 from kairos.config import KairosConfig
+from kairos.forecasting.adjusting.faults import without_faults
 from kairos.forecasting.metrics import seasonal_scale
 from kairos.regression.views import LONGEST
 from pipelines.evaluation.scoring import Window, group_windows
@@ -67,7 +67,7 @@ class TuningBatch(NamedTuple):
     history: np.ndarray
     target: np.ndarray
     sources: dict[str, int]
-    companions: dict[int, tuple[np.ndarray, np.ndarray]]
+    covariates: dict[int, tuple[np.ndarray, np.ndarray]]
 
 
 class TrainingWindows:
@@ -92,16 +92,16 @@ class TrainingWindows:
         drawn = random.integers(len(self.targets), size=size)
         origins = [int(random.choice(self.origins[index])) for index in drawn]
         context = min(self.context, max(origins))
-        values, companions = np.full((size, context + self.horizon), np.nan), {}
+        values, covariates = np.full((size, context + self.horizon), np.nan), {}
         for row, (index, origin) in enumerate(zip(drawn, origins, strict=True)):
-            first, covariates = max(origin - context, 0), row % WITH_COVARIATES == 0
-            window = next(group_windows(self.targets[index], first, origin, self.horizon, covariates))
+            first, with_covariates = max(origin - context, 0), row % WITH_COVARIATES == 0
+            window = next(group_windows(self.targets[index], first, origin, self.horizon, with_covariates))
             absent = context - len(window.history)
             values[row, absent : context + len(window.target)] = np.r_[window.history, window.target]
             if window.covariates:
-                beside, categorical = window.covariates.checked(row, len(window.history), self.horizon)
-                companions[row] = np.pad(beside, ((0, 0), (absent, 0)), constant_values=np.nan), categorical
-        return TuningBatch(values[:, :context], values[:, context:], {}, companions)
+                rows, categorical = window.covariates.checked(row, len(window.history), self.horizon)
+                covariates[row] = np.pad(rows, ((0, 0), (absent, 0)), constant_values=np.nan), categorical
+        return TuningBatch(values[:, :context], values[:, context:], {}, covariates)
 
 
 def split(

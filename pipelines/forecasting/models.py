@@ -17,13 +17,13 @@ from corpus.readers.time import calendars, frequency
 from kairos import Forecaster
 from kairos.config import Rollout
 from kairos.covariates import Covariates
-from kairos.distribution import Forecast
+from kairos.forecasting.distribution import Forecast
 from kairos.forecasting.outputs import DECILES_ONLY, Outputs
 from kairos.forecasting.seasonal_naive import seasonal_naive
-from kairos.model import Intervention, KairosModel
-from kairos.model_files import PRETRAINED, lineage, real_stages
+from kairos.model.network import Intervention, KairosModel
+from kairos.storage.model_files import PRETRAINED, lineage, real_stages
 from kairos.training.memory import keep_freed_memory
-from pipelines.commands.options import add_device_argument
+from pipelines.options import add_device_argument
 
 BASELINE = "seasonal-naive"
 

@@ -16,7 +16,7 @@ from matplotlib.patches import Patch
 
 from corpus.readers.time import frequency
 from corpus.series import Series
-from kairos.adjusting.faults import without_faults
+from kairos.forecasting.adjusting.faults import without_faults
 from pipelines.evaluation.backtest_cases import Forecasted
 from pipelines.forecasting.effects import Effects
 

@@ -25,9 +25,9 @@ from corpus.errors import UserError
 from corpus.sampling.selection import Selection
 from corpus.sampling.sources import source_shares, sources
 from corpus.tasks import MapTasks
-from kairos.loss import weigh_by_sharpness, window_loss
-from kairos.model import KairosModel
-from kairos.scaling import Scale
+from kairos.model.loss import weigh_by_sharpness, window_loss
+from kairos.model.network import KairosModel
+from kairos.model.scaling import Scale
 from kairos.training.settings import TrainSettings
 from kairos.training.step import Trainer
 from pipelines.mixing.target import Target

@@ -8,7 +8,7 @@ import torch
 from corpus.audit.mix import describe_shares
 from kairos.training.memory import bytes_per_window, state_bytes
 from kairos.training.step import Trainer
-from pipelines.commands.terminal import duration
+from pipelines.terminal import duration
 from pipelines.training.stream import Stream
 from pipelines.training.worker import TrainingJob, initial_model
 

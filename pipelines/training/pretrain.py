@@ -19,7 +19,7 @@ from corpus.sampling.selection import select
 from kairos.devices import choose_device
 from kairos.training.metrics_log import Row
 from pipelines import cluster
-from pipelines.commands.terminal import Bar, duration, progress, say
+from pipelines.terminal import Bar, duration, progress, say
 from pipelines.training import run_folder
 from pipelines.training.compute import Compute
 from pipelines.training.dry_run import describe_mix, describe_plan

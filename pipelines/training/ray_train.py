@@ -18,7 +18,7 @@ from kairos.training.metrics_log import Row
 from pipelines import cluster
 from pipelines.cluster.ray_private import is_placed, start_coordinator
 from pipelines.cluster.room import WAIT_FOR_NODES, WAIT_FOR_ROOM
-from pipelines.commands.terminal import duration
+from pipelines.terminal import duration
 from pipelines.training.placement import Placement
 from pipelines.training.ray_stream import ray_batches
 from pipelines.training.stream import Stream, open_unchanged

@@ -8,13 +8,14 @@ from corpus.errors import UserError
 from corpus.files.folder import DRAFT, Folder
 from corpus.files.overlap import refuse_overlap
 from corpus.files.stores import FIRST_CONTACT
-from kairos import KairosConfig, tensor_files
-from kairos.model import KairosModel
-from kairos.model_files import HUB, RUN_RECORD, load_model
+from kairos import KairosConfig
+from kairos.model.network import KairosModel
+from kairos.storage import tensor_files
+from kairos.storage.model_files import HUB, RUN_RECORD, load_model
 from kairos.training.checkpoints import latest_checkpoint
 from kairos.training.settings import OPERATIONAL, TrainSettings
 from pipelines.cluster.shared_paths import PROBE
-from pipelines.commands.terminal import say
+from pipelines.terminal import say
 from pipelines.training.recipe import Recipe, Tables, merged
 from pipelines.training.worker import TrainingJob
 

@@ -10,7 +10,7 @@ import numpy as np
 from corpus import Corpus
 from corpus.errors import UserError
 from corpus.files.stores import expect_answer
-from corpus.sampling.companions import Companions, choose_companions
+from corpus.sampling.covariates import WindowCovariates, choose_covariates
 from corpus.sampling.mixture import STRATA
 from corpus.sampling.sampler import Sampler, Visits
 from corpus.sampling.selection import Selection, select
@@ -32,7 +32,7 @@ class Windows:
     strata: np.ndarray  # [slots]
     # By row of `values`: float32 [members, context + horizon], and which of the members are categorical.
     # NaN where missing, and in the future of every member that is not known.
-    companions: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    covariates: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, values: np.ndarray, context: int) -> "Windows":
@@ -91,7 +91,7 @@ class Stream:
 
         `only` takes a slice of them in another order, in which the slots' visits take turns. A reader of
         every nth step then has whole visits to itself. That is for models without covariates, as a visit's
-        windows choose their companions together.
+        windows choose their covariates together.
         """
         random = np.random.default_rng([self.sampler.seed, SHAPES, number])
         turns = random.permutation(self.steps_per_round) + number * self.steps_per_round
@@ -127,20 +127,20 @@ class Stream:
         self, steps: dict[int, Windows], visits: Visits, partners: np.ndarray, shapes: np.ndarray
     ) -> None:
         before, after = np.moveaxis(shapes[visits.step], -1, 0)
-        companions = choose_companions(
+        covariates = choose_covariates(
             self.sampler, visits, self.covariate_slots, self.recipe.stream.related_chance
         )
         grouped = np.zeros(visits.key.shape, bool)
-        grouped[companions.visit, companions.window] = True
+        grouped[covariates.visit, covariates.window] = True
         stride, pooled = resampling(visits.key, visits.stop - visits.start, self.augment)
         stride = np.where(grouped, np.abs(stride), stride)  # a cause stays ahead of its effect
         windows, members = read_windows(
-            self.corpus, visits, Framing(before, after, stride, pooled), companions
+            self.corpus, visits, Framing(before, after, stride, pooled), covariates
         )
         boundary = int(before.max())
         with np.errstate(over="ignore", invalid="ignore"):  # what overflows counts as missing
             self._distort(windows, visits.key, partners, grouped, boundary)
-            _add_companions(steps, visits, companions, members)
+            _add_covariates(steps, visits, covariates, members)
             for number in steps.keys() & np.unique(visits.step).tolist():
                 visit, window = np.nonzero(visits.step == number)
                 step, first = steps[number], boundary - steps[number].context
@@ -153,7 +153,7 @@ class Stream:
     ) -> None:
         """Augment [visits, windows, time] in place.
 
-        A target with companions gets only gaps. A flipped one would have its floor above it, which no
+        A target with covariates gets only gaps. A flipped one would have its floor above it, which no
         multiplicative effect explains. The other changes would move it without its causes, and by amounts
         that they measure on the whole window, its future included.
         """
@@ -181,19 +181,19 @@ def _scaled(values: np.ndarray, shown: np.ndarray) -> np.ndarray:
     return (values - low) / np.where(spread > 0, spread, 1)
 
 
-def _add_companions(
-    steps: dict[int, Windows], visits: Visits, companions: Companions, members: list[np.ndarray]
+def _add_covariates(
+    steps: dict[int, Windows], visits: Visits, covariates: WindowCovariates, members: list[np.ndarray]
 ) -> None:
     """Hand each window's members to its step: numbers scaled, categories as their codes."""
-    owner = np.ravel_multi_index((companions.visit, companions.window), visits.step.shape)
+    owner = np.ravel_multi_index((covariates.visit, covariates.window), visits.step.shape)
     for first, size in zip(*np.unique(owner, return_index=True, return_counts=True)[1:], strict=True):
         values, categorical = (
             np.stack(members[first : first + size]),
-            companions.categorical[first : first + size],
+            covariates.categorical[first : first + size],
         )
         values = np.where(categorical[:, None], values, _scaled(values, values)).astype(np.float32)
-        visit, window = companions.visit[first], companions.window[first]
-        steps[visits.step[visit, window]].companions[int(visits.slot[visit])] = values, categorical
+        visit, window = covariates.visit[first], covariates.window[first]
+        steps[visits.step[visit, window]].covariates[int(visits.slot[visit])] = values, categorical
 
 
 def open_unchanged(path: str, fingerprint: str) -> Corpus:

@@ -7,9 +7,9 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from corpus.files.folder import Folder
-from kairos.model_files import lineage, real_stages
+from kairos.storage.model_files import lineage, real_stages
 from kairos.training.metrics_log import Row, read_metrics
-from pipelines.commands.terminal import duration
+from pipelines.terminal import duration
 from pipelines.training.run_folder import CARD
 from pipelines.training.worker import TrainingJob
 

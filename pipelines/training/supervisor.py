@@ -12,7 +12,7 @@ import ray.train
 from corpus.errors import StoreUnreachable, UserError
 from corpus.files.scratch import scratch_folder
 from pipelines.cluster.ray_private import lean_trainer
-from pipelines.commands.terminal import cause
+from pipelines.terminal import cause
 from pipelines.training.placement import Placement
 from pipelines.training.process_group import OneMachineConfig
 

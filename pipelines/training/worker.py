@@ -9,7 +9,7 @@ import torch
 
 from corpus import Corpus
 from corpus.sampling.selection import Selection
-from kairos.model import KairosModel
+from kairos.model.network import KairosModel
 from kairos.training.loop import train
 from kairos.training.memory import keep_freed_memory
 from kairos.training.metrics_log import Row

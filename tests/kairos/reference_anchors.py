@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kairos.periods import BANDS, CALENDAR
+from kairos.seasonal.periods import BANDS, CALENDAR
 
 RATES = (0.02, 0.7, 1.0)
 

@@ -5,9 +5,9 @@ import pytest
 from scipy.signal import lfilter
 
 from kairos import Covariates, Forecaster
-from kairos.adjusting.adjustment import Adjustment
-from kairos.adjusting.faults import without_faults
-from kairos.adjusting.walks import walk_deviation
+from kairos.forecasting.adjusting.adjustment import Adjustment
+from kairos.forecasting.adjusting.faults import without_faults
+from kairos.forecasting.adjusting.walks import walk_deviation
 from tests.kairos.tiny import tiny_model
 
 pytestmark = pytest.mark.filterwarnings("error")

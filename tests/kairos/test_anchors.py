@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from kairos import Forecaster
-from kairos.anchors import find_anchors
-from kairos.periods import BANDS, calendar_marks, find_periods
+from kairos.seasonal.anchors import find_anchors
+from kairos.seasonal.periods import BANDS, calendar_marks, find_periods
 from tests.kairos.tiny import ends_of, left_padded, tiny_model, wave
 
 
@@ -48,5 +48,5 @@ def test_forecasts_ignore_neighbours_scale_and_later_steps(context):
     histories = [wave(n, n) for n in (2, 3, 9, 100, 129, 700, 3000)] + [np.arange(300.0), np.ones(50)]
     together = forecaster.predict(histories, 128, clamp=False)
     for history, forecast in zip(histories, together, strict=True):
-        alone = (forecaster.predict([1e6 * history + 5e6], 40, clamp=False)[0] - 5e6) / 1e6
-        np.testing.assert_allclose(alone, forecast[:, :40], atol=2e-3 * np.std(history) + 1e-9)
+        univariate = (forecaster.predict([1e6 * history + 5e6], 40, clamp=False)[0] - 5e6) / 1e6
+        np.testing.assert_allclose(univariate, forecast[:, :40], atol=2e-3 * np.std(history) + 1e-9)

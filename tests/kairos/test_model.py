@@ -4,8 +4,8 @@ import torch
 from pydantic import ValidationError
 
 from kairos import KairosConfig, KairosModel
-from kairos.loss import ROW_LIMIT, pinball_loss, step_weights, weigh_by_sharpness, window_loss
-from kairos.scaling import Scale
+from kairos.model.loss import ROW_LIMIT, pinball_loss, step_weights, weigh_by_sharpness, window_loss
+from kairos.model.scaling import Scale
 from tests.kairos import reference
 from tests.kairos.tiny import left_padded, tiny_model, wave
 

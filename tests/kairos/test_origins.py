@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from kairos.anchors import find_anchors
-from kairos.model import Later
-from kairos.periods import calendar_marks, find_periods
-from kairos.summary import summarise
+from kairos.model.network import LaterOrigins
+from kairos.seasonal.anchors import find_anchors
+from kairos.seasonal.periods import calendar_marks, find_periods
+from kairos.summary.features import summarise
 from kairos.training.origins import origins_that_fit, spread_origins
 from kairos.training.settings import TrainSettings
 from kairos.training.step import Trainer
@@ -32,11 +32,11 @@ def test_the_measures_at_an_origin_are_those_of_the_history_cut_there():
     for number, end in enumerate(ends.flatten().tolist()):
         row = slice(number // 3, number // 3 + 1)
         cut, own = series[row, :end], type(periods)(*(x[row] for x in periods))
-        alone = [
+        univariate = [
             *find_anchors(cut.nan_to_num(), ~cut.isnan(), own, ends_of(cut), 3, 48),
             *summarise(cut, ends_of(cut)),
         ]
-        for one, of_all in zip(alone, together, strict=True):
+        for one, of_all in zip(univariate, together, strict=True):
             torch.testing.assert_close(of_all[number], one[0], atol=1e-4, rtol=1e-4, equal_nan=True)
 
 
@@ -46,7 +46,7 @@ def test_no_origin_sees_what_follows_it_and_the_first_is_an_ordinary_forecast(st
     offsets = torch.tensor([[0, 70, 200]] * 3)
 
     def forecast(values):
-        return model(history, 128, static, later=Later(values, offsets)).quantiles.unflatten(0, (3, 3))
+        return model(history, 128, static, later=LaterOrigins(values, offsets)).quantiles.unflatten(0, (3, 3))
 
     changed = after.clone()
     changed[:, 70:] += 5
@@ -80,14 +80,16 @@ def test_a_flip_gives_the_forecast_of_the_negated_history(changes):
     model, history = tiny_model(**changes), histories()
     both, negated = model(history, 100, flip=True), model(-history, 100)
     for found, expected in zip(
-        [both.quantiles, *(both.beyond or ())], [negated.quantiles, *(negated.beyond or ())], strict=True
+        [both.quantiles, *(both.tail_forecast or ())],
+        [negated.quantiles, *(negated.tail_forecast or ())],
+        strict=True,
     ):
         torch.testing.assert_close(found[3:], expected, atol=1e-4, rtol=1e-4)
 
 
 def test_training_on_many_origins_learns_a_wave():
     windows = np.stack([np.sin(np.arange(560) / (2 + row / 3)) for row in range(16)]).astype(np.float32)
-    batch = SimpleNamespace(history=windows[:, :512], target=windows[:, 512:], companions={})
+    batch = SimpleNamespace(history=windows[:, :512], target=windows[:, 512:], covariates={})
     settings = TrainSettings(steps=20, batch_size=16, learning_rate=3e-3, origins=4)
     trainer = Trainer(tiny_model(**OURS), settings)
     before = trainer.validate([batch])

@@ -22,7 +22,7 @@ from tests.kairos.tiny import tiny_model, wave
 def batch(step):
     windows = np.array([wave(256 + 64, 100 * step + slot) for slot in range(6)], np.float32)
     return SimpleNamespace(
-        history=windows[:, :256], target=windows[:, 256:], sources={"tier_1": 6}, companions={}
+        history=windows[:, :256], target=windows[:, 256:], sources={"tier_1": 6}, covariates={}
     )
 
 

@@ -12,10 +12,9 @@ import pytest
 import synth
 from corpus import Corpus, read_series
 from corpus.errors import UserError
-from pipelines import synthetic
+from pipelines import synthetic, terminal
 from pipelines.building import BuildRecipe, build
 from pipelines.cli import main
-from pipelines.commands import terminal
 from pipelines.recipes import read_recipe
 from pipelines.tasks import task_runner
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from corpus import Corpus
-from corpus.sampling.companions import choose_companions
+from corpus.sampling.covariates import choose_covariates
 from corpus.sampling.windows import Framing, read_windows
 from kairos import KairosConfig
 from pipelines.building import build
@@ -52,17 +52,17 @@ def shops(tmp_path_factory):
     return build_of(tmp_path_factory.mktemp("shops") / "corpus", series)
 
 
-def test_companions_equal_a_point_by_point_reading_at_the_windows_own_stamps(shops):
+def test_covariates_equal_a_point_by_point_reading_at_the_windows_own_stamps(shops):
     sampler, random = stream_of(shops).sampler, np.random.default_rng(0)
     visits = sampler.visits(0, range(6))[:20]
     options = [5, 700], [2, 90], [1, 3, -1, -2], [0, 1]
     framing = Framing(*(random.choice(some, visits.step.shape) for some in options))
-    companions = choose_companions(sampler, visits, 4, 0)
-    members = read_windows(shops, visits, framing, companions)[1]
+    covariates = choose_covariates(sampler, visits, 4, 0)
+    members = read_windows(shops, visits, framing, covariates)[1]
     rows = {row["offset"]: row for row in shops.sql("FROM series").to_pylist()}
     assert len(members) > 50
     for visit, window, offset, found in zip(
-        companions.visit, companions.window, companions.offset, members, strict=True
+        covariates.visit, covariates.window, covariates.offset, members, strict=True
     ):
         at, row = (visit, window), rows[offset]
         assert row["group_id"] == rows[visits.start[at]]["group_id"]
@@ -88,8 +88,8 @@ def test_under_every_augmentation_members_stay_aligned_and_categories_valid(tmp_
         member("a/code", np.arange(LENGTH) % 7 * 2.0, "known", categorical=True),
     ]
     for step in steps_of(stream_of(build_of(tmp_path / "corpus", series))):
-        assert sorted(step.companions) == list(range(6))
-        for row, ((known, past, code), categorical) in step.companions.items():
+        assert sorted(step.covariates) == list(range(6))
+        for row, ((known, past, code), categorical) in step.covariates.items():
             target = step.values[row]
             assert categorical.tolist() == [False, False, True]
             for other in (known, -past):
@@ -110,7 +110,7 @@ def test_only_a_known_members_future_reaches_the_model(shops, monkeypatch, role)
     same, same_target = [], []
     for at in np.ndindex(visits.step.shape):
         was = before[visits.step[at]]
-        if not was.companions:
+        if not was.covariates:
             continue
         changed = stored.copy()
         for offset, length in rows:
@@ -118,7 +118,7 @@ def test_only_a_known_members_future_reaches_the_model(shops, monkeypatch, role)
             future[:] = np.where(np.arange(len(future)) % 9 == 8, np.nan, 1000 + 50 * future)
         monkeypatch.setattr(shops.store, "read", lambda ranges, x=changed: [x[a:b] for _, a, b in ranges])
         now = stream.round(0, range(1))[visits.step[at]]
-        shown = (was.history, now.history), (was.companions[0][0], now.companions[0][0])
+        shown = (was.history, now.history), (was.covariates[0][0], now.covariates[0][0])
         same.append(all(np.array_equal(*pair, equal_nan=True) for pair in shown))
         same_target.append(np.array_equal(was.target, now.target, equal_nan=True))
     assert len(same) > 15
@@ -136,9 +136,9 @@ def test_any_split_over_workers_gives_the_same_group_windows_from_any_step(shops
             slots = stream.slots(rank, ranks)
             step = pickle.loads(pickle.dumps(next(stream.from_step(number, slots))))
             np.testing.assert_array_equal(step.values, whole[number].values[slots])
-            found |= {slots[row]: members for row, members in step.companions.items()}
+            found |= {slots[row]: members for row, members in step.covariates.items()}
         assert found
-        np.testing.assert_equal(found, whole[number].companions)
+        np.testing.assert_equal(found, whole[number].covariates)
 
 
 @pytest.mark.ray
@@ -146,7 +146,7 @@ def test_ray_data_delivers_the_same_group_windows_from_any_step(shops, ray_insta
     stream = stream_of(shops)
     wanted = [step for number in range(2) for step in stream.round(number, range(2, 5))][27:]
     for found, step in zip(ray_batches(stream, range(2, 5), 27, readers=2), wanted, strict=True):
-        for name in ("values", "companions"):
+        for name in ("values", "covariates"):
             np.testing.assert_equal(getattr(found, name), getattr(step, name))
 
 
@@ -154,25 +154,25 @@ def test_windows_without_covariates_are_those_of_a_model_that_takes_none(shops):
     augment, lone = ALWAYS | {"mixup": 0}, 0  # a partner with covariates is never reversed
     without, with_them = (steps_of(stream_of(shops, augment, covariates)) for covariates in (False, True))
     for plain, step in zip(without, with_them, strict=True):
-        rows = np.setdiff1d(range(6), list(step.companions))
-        assert not plain.companions
+        rows = np.setdiff1d(range(6), list(step.covariates))
+        assert not plain.covariates
         np.testing.assert_array_equal(plain.values[rows], step.values[rows])
         lone += len(rows)
     assert lone > 10
 
 
-def companion_names(corpus, stream, chance=0.0, rounds=2):
-    """(the window's series, the names of its companions) for each window."""
+def covariate_names(corpus, stream, chance=0.0, rounds=2):
+    """(the window's series, the names of its covariates) for each window."""
     names = dict(corpus.connection.sql('SELECT "offset", item_id FROM series').fetchall())
     for number in range(rounds):
         visits = stream.sampler.visits(number, stream.slots(0, 1))
-        companions = choose_companions(stream.sampler, visits, stream.covariate_slots, chance)
+        covariates = choose_covariates(stream.sampler, visits, stream.covariate_slots, chance)
         for visit, window in np.ndindex(visits.step.shape):
-            own = companions.offset[(companions.visit == visit) & (companions.window == window)]
+            own = covariates.offset[(covariates.visit == visit) & (covariates.window == window)]
             yield names[visits.start[visit, window]], [names[offset] for offset in own]
 
 
-def test_leaks_and_constants_are_no_companions_but_duplicates_are(tmp_path):
+def test_leaks_and_constants_are_no_covariates_but_duplicates_are(tmp_path):
     pd.DataFrame({"x": walk(7)}, pd.date_range("2020", periods=300, name="t")).to_csv(tmp_path / "bench.csv")
     series = [
         member("first", walk(2)),
@@ -185,14 +185,14 @@ def test_leaks_and_constants_are_no_companions_but_duplicates_are(tmp_path):
         member("a/ends early", walk(4, 200), "past"),
     ]
     corpus = build_of(tmp_path / "corpus", series, exclude=[tmp_path / "bench.csv"])
-    found = {(name, *others) for name, others in companion_names(corpus, stream_of(corpus))}
+    found = {(name, *others) for name, others in covariate_names(corpus, stream_of(corpus))}
     assert found == {("first",), ("a/sales", "a/price", "a/duplicate")}
 
 
 def test_a_wide_table_gives_neighbours_by_chance_and_never_a_held_out_one(tmp_path):
     columns = [member(f"t/{n}", walk(n, 100)) for n in range(1000)]
     corpus = build_of(tmp_path / "corpus", columns, tiers={"pinned": {"handmade": 1}})
-    found = list(companion_names(corpus, stream_of(corpus, size=64), chance=0.25, rounds=1))
+    found = list(covariate_names(corpus, stream_of(corpus, size=64), chance=0.25, rounds=1))
     assert np.mean([bool(others) for _, others in found]) == pytest.approx(0.25, abs=0.05)
     for name, others in found:
         numbers = np.array([int(other[2:]) for other in others], int)
@@ -204,7 +204,7 @@ def test_a_wide_table_gives_neighbours_by_chance_and_never_a_held_out_one(tmp_pa
 def test_of_too_many_covariates_each_gets_its_turn(tmp_path):
     series = [member("a/y", walk(0)), *(member(f"a/{n}", walk(n), "known") for n in range(1, 11))]
     corpus = build_of(tmp_path / "corpus", series)
-    chosen = [others for _, others in companion_names(corpus, stream_of(corpus))]
+    chosen = [others for _, others in covariate_names(corpus, stream_of(corpus))]
     assert {len(set(others)) for others in chosen} == {4}
     assert set().union(*chosen) == {one.item_id for one in series[1:]}
 
@@ -213,7 +213,7 @@ def test_a_visit_to_a_group_costs_one_request_on_s3(bucket):
     corpus = build_of(f"{bucket}/corpus", [one for n in range(20) for one in shop(f"s{n}", n)])
     stream = stream_of(corpus, AugmentSettings.none(), size=1)
     steps = steps_of(stream)
-    assert all(step.companions for step in steps)
+    assert all(step.covariates for step in steps)
     assert (
         corpus.store.requests <= 1 + len(steps) // 2
     )  # the shard's index, and a visit for every two windows
@@ -225,7 +225,7 @@ def test_generated_groups_get_their_share_whatever_their_length(tmp_path):
         {"synthetic": {"series": 8, "groups": 12, "length": 600, "families": ["composite"]}},
     )
     stream = stream_of(corpus, size=40)
-    assert np.mean([len(step.companions) for step in steps_of(stream)]) == pytest.approx(0.1 * 40, abs=1)
+    assert np.mean([len(step.covariates) for step in steps_of(stream)]) == pytest.approx(0.1 * 40, abs=1)
     number = next(n for n, part in enumerate(corpus.manifest.parts) if part.covariates)
     visits = [stream.sampler.visits(n, range(40)) for n in range(30)]
     counts = np.unique(np.concatenate([v.start[v.part == number] for v in visits]), return_counts=True)[1]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import kairos
-from benchmarks import absurd
+from benchmarks.model import obvious
 from corpus import Corpus
 from corpus.errors import UserError
 from kairos import Covariates, Forecaster
@@ -91,10 +91,10 @@ def test_its_bands_cover_what_they_say_and_a_covariate_narrows_them(forecaster):
 
 
 def test_it_gives_the_obvious_forecast_of_each_kind_of_plain_series(forecaster):
-    for name, make in absurd.KINDS.items():
+    for name, make in obvious.KINDS.items():
         random = np.random.default_rng(7)
         if trials := [trial for trial in (make(random) for _ in range(4)) if trial.measure]:
-            pairs = zip(trials, absurd.forecasts_of(forecaster, trials), strict=True)
+            pairs = zip(trials, obvious.forecasts_of(forecaster, trials), strict=True)
             assert max(trial.measure(deciles) for trial, deciles in pairs) < 1, name
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.large_corpus import generate
+from benchmarks.corpus.large_corpus import generate
 from corpus import Corpus
 from corpus.audit import FINDING_KINDS, Audit, findings, summary
 from corpus.audit.text import compact, times

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
-from benchmarks.hub_server import SOURCE, Hub, serving
+from benchmarks.corpus.hub_server import SOURCE, Hub, serving
 from corpus import StoreUnreachable
 from corpus.files import stores
 from corpus.readers import plan_source, read_piece

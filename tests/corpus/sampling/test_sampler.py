@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from corpus import UserError
-from corpus.sampling.companions import choose_companions
+from corpus.sampling.covariates import choose_covariates
 from corpus.sampling.mixture import MixtureSettings, mixture_of
 from corpus.sampling.sampler import Sampler
 from corpus.sampling.windows import Framing, read_windows
@@ -97,8 +97,8 @@ def test_windows_equal_a_point_by_point_reading_of_their_series(corpus):
     before, after, stride, pooled = (
         random.choice(options, visits.step.shape) for options in ([5, 300], [2, 90], [1, 3, -1, -2], [0, 1])
     )
-    companions = choose_companions(sampler, visits, 0, 0)
-    windows, _ = read_windows(corpus, visits, Framing(before, after, stride, pooled), companions)
+    covariates = choose_covariates(sampler, visits, 0, 0)
+    windows, _ = read_windows(corpus, visits, Framing(before, after, stride, pooled), covariates)
     for at in np.ndindex(visits.step.shape):
         part, start, size = corpus.manifest.parts[visits.part[at[0]]], visits.start[at], abs(stride[at])
         series, expected = corpus.store.read([(part, start, visits.stop[at])])[0], np.full(390, np.nan)

@@ -148,7 +148,7 @@ def test_a_damaged_catalog_stops_the_selection_by_name(rows, tmp_path):
         select(corpus, RunMixture(where="length > 0"))
 
 
-def test_a_target_that_is_not_selected_is_no_companion(tmp_path):
+def test_a_target_that_is_not_selected_is_no_covariate(tmp_path):
     members = [series("g/one", walk(1)), series("g/bad", walk(2)), series("g/price", walk(3), "known")]
     corpus, settings = build_of(tmp_path, members), RunMixture(where="item_id <> 'g/bad'")
     sampler = Sampler(corpus, 4, 0, with_members=True, selection=select(corpus, settings))

@@ -53,8 +53,8 @@ def test_order_units_signs_and_category_codes_change_nothing(forecaster):
         values = (covariates.values + random.normal(size=(count, 1)) * 100) * units
         order = random.permutation(count)
         changed.append((history, Covariates(values[order], covariates.categorical[order])))
-    forecasts, alone = predict(forecaster, some), forecaster.predict([case[0] for case in some], HORIZON)
-    assert (np.abs(forecasts - alone).max((1, 2)) > 0.01).sum() > 15
+    forecasts, univariate = predict(forecaster, some), forecaster.predict([case[0] for case in some], HORIZON)
+    assert (np.abs(forecasts - univariate).max((1, 2)) > 0.01).sum() > 15
     assert_close(predict(forecaster, changed), forecasts, some)
 
 
@@ -154,7 +154,7 @@ def batch_of(some, context=None):
     return SimpleNamespace(
         history=np.array([padded(history, len(history)) for history, *_ in some], np.float32),
         target=np.array([target for *_, target in some], np.float32),
-        companions={
+        covariates={
             row: (padded(c.values, len(h)), c.categorical) for row, (h, c, _) in enumerate(some) if row % 4
         },
     )
@@ -182,7 +182,7 @@ def test_micro_batches_give_the_same_gradients_and_a_step_without_covariates_lea
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-2)
     assert all(gradient.any() for gradient in gradients[0].values())
     before = {name: x.clone() for name, x in model.blending.state_dict().items()}
-    trainer.step(1, SimpleNamespace(**vars(batch) | {"companions": {}}))
+    trainer.step(1, SimpleNamespace(**vars(batch) | {"covariates": {}}))
     torch.testing.assert_close(model.blending.state_dict(), before, atol=0, rtol=0)
 
 
@@ -210,6 +210,8 @@ def test_twin_past_covariates_with_huge_opposite_effects_do_not_blow_up_the_band
         assert views.unknown.any()
         return views._replace(unknown=1000 * views.unknown)
 
-    monkeypatch.setattr("kairos.blending.find_views", as_twins)
-    alone, beside = (forecaster.predict([target], 24, covariates=[x])[0] for x in (None, Covariates([past])))
-    assert (beside[-1] - beside[0]).mean() < 2 * (alone[-1] - alone[0]).mean()
+    monkeypatch.setattr("kairos.regression.blending.find_views", as_twins)
+    univariate, beside = (
+        forecaster.predict([target], 24, covariates=[x])[0] for x in (None, Covariates([past]))
+    )
+    assert (beside[-1] - beside[0]).mean() < 2 * (univariate[-1] - univariate[0]).mean()

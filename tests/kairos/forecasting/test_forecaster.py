@@ -50,9 +50,9 @@ def test_empty_histories_are_named_and_leave_their_neighbours_unchanged(forecast
 @given(st.lists(st.integers(1, 2500), min_size=1, max_size=4), st.integers(0, 400), st.integers(1, 300))
 def test_neighbours_padding_and_earlier_calls_change_nothing(forecaster, lengths, padding, horizon):
     histories = [wave(length, length) for length in lengths]
-    alone = forecaster.predict(histories[:1], horizon)[0]
+    univariate = forecaster.predict(histories[:1], horizon)[0]
     histories[0] = np.r_[np.full(padding, np.nan), histories[0]]
-    np.testing.assert_allclose(forecaster.predict(histories[::-1], horizon)[-1], alone, atol=1e-4)
+    np.testing.assert_allclose(forecaster.predict(histories[::-1], horizon)[-1], univariate, atol=1e-4)
 
 
 def test_masked_cells_and_inf_are_missing_and_inputs_stay_as_they_were(forecaster):

@@ -5,7 +5,7 @@ import torch
 from scipy import stats
 
 from kairos import QUANTILES, Forecaster, KairosConfig, KairosModel, UserError
-from kairos.distribution import LEVELS, Forecast, with_deciles
+from kairos.forecasting.distribution import LEVELS, Forecast, with_deciles
 from kairos.forecasting.outputs import Outputs
 from kairos.forecasting.threads import threads_for
 from tests.kairos.tiny import tiny_model, wave

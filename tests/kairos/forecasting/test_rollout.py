@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import stats
 
-from kairos.distribution import LEVELS, Forecast
+from kairos.forecasting.distribution import LEVELS, Forecast
 from kairos.forecasting.rollout import roll_out
 
 BANDS = {

@@ -134,9 +134,9 @@ def test_training_sees_no_held_back_value_and_only_the_future_of_known_covariate
     assert finetune(make_model(covariates=True), tmp_path / "shop.csv", tmp_path / "out", *roles) == 0
 
     assert max(np.nanmax(batch.target) for batch in batches) == 44  # three horizons are held back
-    assert all(batch.companions for batch in batches)
+    assert all(batch.covariates for batch in batches)
     for batch in batches:
-        for row, (values, _) in batch.companions.items():
+        for row, (values, _) in batch.covariates.items():
             price, visits, _ = values[np.argsort(-np.nanmax(values, 1))][[1, 0, 2]]
             np.testing.assert_array_equal(price, 100 + np.r_[batch.history[row], batch.target[row]])
             np.testing.assert_array_equal(visits, 200 + np.r_[batch.history[row], np.nan * batch.target[row]])

@@ -1,0 +1,1 @@
+"""The paper's model: mixture-of-size encoding, a DRoPE transformer, and its loss."""

@@ -1,0 +1,1 @@
+"""Our addition: statistics of a history, and the trends, tails and totals learned from them."""
