@@ -3,7 +3,7 @@
 import operator
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -20,6 +20,7 @@ from kairos.devices import choose_device
 from kairos.forecasting.adjusting.adjustment import Adjustment
 from kairos.forecasting.adjusting.faults import without_faults
 from kairos.forecasting.distribution import DECILES, Forecast, with_deciles
+from kairos.forecasting.notes import Notes
 from kairos.forecasting.outputs import MAX_HORIZON, Outputs
 from kairos.forecasting.threads import threads_for
 from kairos.forecasting.univariate import forecast_univariate
@@ -86,6 +87,9 @@ class Forecaster:
         quantiles: Iterable[float] | None = None,
         mean: bool = False,
         total: bool = False,
+        adjust: bool = True,
+        notes: list[str] | Notes | None = None,
+        ids: Sequence[str] | None = None,
     ) -> np.ndarray:
         """float64 [series, quantiles, horizon]; NaN for a history with no observed value.
 

@@ -18,6 +18,7 @@ from corpus.readers.options import with_keywords
 from corpus.readers.time import frequency
 from corpus.series import Series
 from kairos.forecasting.groups import case_batches, forecast_cases
+from kairos.forecasting.notes import Notes
 from kairos.forecasting.outputs import MAX_HORIZON, Outputs
 
 BATCH_CASES = 4096
@@ -42,7 +43,9 @@ def predict_frame(
     """
     if not 1 <= horizon <= MAX_HORIZON:
         raise UserError(f"the horizon must be from 1 to {MAX_HORIZON:,}, not {horizon}")
-    settings: dict[str, Any] = {name: options.pop(name) for name in ("flip", "clamp") if name in options}
+    settings: dict[str, Any] = {
+        name: options.pop(name) for name in ("flip", "clamp", "adjust") if name in options
+    }
     asked = {name: options.pop(name) for name in Outputs._fields if name in options}
     outputs = Outputs.checked(**asked)
     settings |= outputs._asdict() if asked else {}
@@ -69,18 +72,21 @@ def predict_frame(
             table.arrow, "the frame", reading, [] if notes is None else notes, uses_covariates
         )
         cases = forecast_cases(series, horizon, uses_covariates, future, holidays)
-        targets, batches = list[Series](), []
+        targets, batches, done = list[Series](), [], Notes()
         with warnings.catch_warnings():
             warnings.filterwarnings(
                 "ignore", "no observed value"
             )  # named below, by id rather than by position
             for batch in case_batches(cases, BATCH_CASES):
                 covariates = [case.covariates for case in batch]
-                given = {"covariates": covariates} if any(covariates) else {}
+                given: dict[str, Any] = {"covariates": covariates} if any(covariates) else {}
+                given |= {} if notes is None else {"notes": done, "ids": [one.item_id for one, _ in batch]}
                 batches.append(predict([case.target.values for case in batch], horizon, **settings, **given))
                 targets += [case.target for case in batch]
     except UserError as error:
         raise UserError(with_keywords(str(error))) from None
+    if notes is not None:
+        notes += done.lines()
     forecasts = np.concatenate(batches)
     empty = np.isnan(forecasts).all(axis=(1, 2))
     if empty.any():

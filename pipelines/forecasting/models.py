@@ -18,6 +18,7 @@ from kairos import Forecaster
 from kairos.config import Rollout
 from kairos.covariates import Covariates
 from kairos.forecasting.distribution import Forecast
+from kairos.forecasting.notes import Notes
 from kairos.forecasting.outputs import DECILES_ONLY, Outputs
 from kairos.forecasting.seasonal_naive import seasonal_naive
 from kairos.model.network import Intervention, KairosModel
@@ -34,6 +35,7 @@ class ForecastSettings(BaseModel):
     flip: bool = True
     clamp: bool = True
     covariates: bool = True
+    adjust: bool = True
     rollout: Rollout | None = None  # the model's own
     intervention: Intervention | None = None
     device: str = Field("auto", repr=False, exclude=True)  # in no name or identity: results hold on any
@@ -107,10 +109,12 @@ class Model:
         season: int,
         covariates: Sequence[Covariates | None] | None = None,
         outputs: Outputs = DECILES_ONLY,
+        notes: Notes | None = None,
+        ids: Sequence[str] | None = None,
     ) -> np.ndarray:
         """By default [n, 9, horizon]. Seasonal naive stands in where a gap fills the model's whole context.
 
-        `covariates` are left out unless `uses_covariates`.
+        `covariates` are left out unless `uses_covariates`. `notes` learn what was done to which of `ids`.
         """
         if self.forecaster is None:
             return _baseline(histories, horizon, season, outputs)
@@ -123,6 +127,9 @@ class Model:
             flip=self.settings.flip,
             clamp=self.settings.clamp,
             covariates=list(compress(covariates, seen)) if covariates and self.uses_covariates else None,
+            adjust=self.settings.adjust,
+            notes=notes,
+            ids=ids and list(compress(ids, seen)),
             **outputs._asdict(),
         )
         return forecasts
@@ -163,6 +170,11 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         "--no-covariates", action="store_true", help="forecast each series from its own history alone"
     )
     group.add_argument(
+        "--no-adjust",
+        action="store_true",
+        help="give the network each history as it is, with codes and jumps",
+    )
+    group.add_argument(
         "--rollout",
         choices=get_args(Rollout),
         help="how to go on after one round (default: the model's own way; the paper's is median)",
@@ -176,6 +188,7 @@ def forecast_settings(args: argparse.Namespace) -> ForecastSettings:
         flip=not args.no_flip,
         clamp=not args.no_clamp,
         covariates=not args.no_covariates,
+        adjust=not args.no_adjust,
         rollout=args.rollout,
         intervention=args.intervention,
         device=args.device,
