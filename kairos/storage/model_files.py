@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from corpus.errors import UserError
@@ -82,7 +83,7 @@ def _find(source: str) -> Folder:
     if source.startswith(HUB):
         return _download(source.removeprefix(HUB))
     if source == PRETRAINED and not os.path.isdir(source):
-        return Folder(os.path.join(os.path.dirname(__file__), PRETRAINED))
+        return Folder(Path(__file__).parents[1] / PRETRAINED)
     names = Folder(source, FIRST_CONTACT).names()
     if CONFIG in names:
         return Folder(source)
