@@ -35,6 +35,7 @@ class Future:
         self.columns, self.name, self.options, self.semicolons = columns, name, options, semicolons
         self.keys: tuple[str, ...] = ()
         self.rows_of: dict[str, np.ndarray] = {}
+        self.extended: set[str] = set()  # ids
         self.readings: list[Stamps] = []  # two where only the history tells whether the day comes first
         self.numbers: dict[str, np.ndarray] = {}
         self.known = tuple(
@@ -63,11 +64,21 @@ class Future:
             raise files[0].fault("the future has no rows")
         return cls(as_columns(tables), f"the future ({files[0].shown})", options, semicolons)
 
+    @property
+    def ids(self) -> list[str]:
+        """Empty if it has no id columns, and until the first group has said which they are."""
+        return [key for key in self.rows_of if key]
+
+    def unused_ids(self) -> list[str]:
+        """The ids for which `extend` was never called."""
+        return [key for key in self.ids if key not in self.extended]
+
     def extend(self, members: list[Series], horizon: int) -> list[Series]:
         """The group, with its known covariates continued over the horizon."""
         assert members[0].origin
         if not self.keys:
             self._index(members[0].origin)
+        self.extended.add(members[0].origin.key)
         members = self._with_empty_rows(members)
         target = members[0]
         names = {member: self._column(member.origin.column) for member in members if member.origin}

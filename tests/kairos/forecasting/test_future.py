@@ -29,7 +29,7 @@ def run(frame, horizon=3, uses_covariates=True, **options):
     """The result, and the covariates of each history."""
     seen = []
 
-    def predict(histories, horizon, covariates=()):
+    def predict(histories, horizon, covariates=(), **_):
         seen.extend(covariates)
         return np.zeros((len(histories), 9, horizon))
 
