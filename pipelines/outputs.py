@@ -1,7 +1,7 @@
 """Result files that appear whole or not at all, and never replace another file unasked."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO
 
@@ -14,6 +14,7 @@ from corpus.files.stores import FIRST_CONTACT, refuse_secrets
 from pipelines.cluster import lasting_output
 
 FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@]|[\t\r]")  # a signed number is no formula
+READING_NOTES = 30  # more than one table gives; a folder of files can give thousands
 
 
 def check_output(
@@ -42,9 +43,11 @@ def check_output(
 def create(path: str, overwrite: bool = False) -> Iterator[BinaryIO]:
     """A file to write, which appears at the end. A rerun may write what is already there."""
     refuse_secrets(path)
-    folder, slash, name = path.rpartition("/")
+    above, slash, name = path.rpartition("/")
+    folder = Folder(above + slash or ".")
+    folder.remove_drafts()
     try:
-        with Folder(folder + slash or ".").create(name, overwrite) as file:
+        with folder.create(name, overwrite) as file:
             yield file
     except FileExistsError:
         raise _taken(path) from None
@@ -62,6 +65,13 @@ def as_text(cell: str) -> str:
 def csv_bytes(table: pd.DataFrame) -> bytes:
     safe = table.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
     return safe.to_csv(index=False, lineterminator="\n").encode()
+
+
+def reading_lines(notes: Iterable[str]) -> list[str]:
+    """What the readers inferred, each thing once."""
+    lines = [f"read: {note}" for note in dict.fromkeys(notes)]
+    more = f"read: and {len(lines) - READING_NOTES:,} more notes; give fewer files at a time to see them"
+    return lines[:READING_NOTES] + [more] * (len(lines) > READING_NOTES)
 
 
 def some(names: Sequence[str], shown: int = 5) -> str:

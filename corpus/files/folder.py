@@ -5,15 +5,14 @@ import json
 import os
 import re
 import socket
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from corpus.errors import UserError
-from corpus.files.scratch import scratch_folder
+from corpus.files.scratch import held_file, remove_abandoned, scratch_folder, wait_for_lock
 from corpus.files.stores import PATIENCE, is_local, locate, patiently, read_range, refuse_secrets
 
 Answer = TypeVar("Answer")
@@ -135,12 +134,11 @@ class Folder:
         Without `overwrite`, a file of that name with other bytes stays, and FileExistsError is raised.
         """
         target = f"{self.root}/{name}"
-        with self._draft(name) as draft:
-            with draft.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            clash = not overwrite and self.exists(name) and not self._holds(name, draft)
+        with self._draft(name) as (draft, file):
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            clash = not overwrite and self.exists(name) and not self._holds(name, file)
             if not clash and self.local:
                 draft.replace(target)
             elif not clash:
@@ -149,25 +147,39 @@ class Folder:
             raise FileExistsError(target)
 
     @contextmanager
-    def _draft(self, name: str) -> Iterator[Path]:
-        """A path on the target's disk, since only there a rename is atomic. An upload is atomic by itself."""
-        draft = Path(f"{self.root}/.{uuid.uuid4().hex}.draft")
+    def _draft(self, name: str) -> Iterator[tuple[Path, BinaryIO]]:
+        """A file on the target's disk, since only there a rename is atomic. An upload is atomic by itself."""
         try:
-            if self.local:
-                self._check_claim()
-                Path(f"{self.root}/{name}").parent.mkdir(parents=True, exist_ok=True)
-                yield draft
-            else:
-                with scratch_folder("upload") as scratch:
-                    yield scratch / draft.name
+            with ExitStack() as stack:
+                if self.local:
+                    self._check_claim()
+                    Path(f"{self.root}/{name}").parent.mkdir(parents=True, exist_ok=True)
+                place = Path(f"{self.root}/") if self.local else stack.enter_context(scratch_folder("upload"))
+                yield stack.enter_context(held_file(place, ".{}.draft"))
         except OSError as error:
             if isinstance(error, ConnectionError) or not error.strerror:  # not the disk's
                 raise
             cause = f"{error.filename} is a file" if isinstance(error, FileExistsError) else error.strerror
             raise UserError(f"cannot write {self.path}/{name}: {cause}") from error
-        finally:
-            if self.local and os.path.exists(draft):
-                draft.unlink()
+
+    def move(self, name: str, to: str) -> None:
+        """Give a small file another name. Whenever the writer is killed, one of the two has its bytes."""
+        if self.local:
+            self._change(lambda: os.replace(f"{self.root}/{name}", f"{self.root}/{to}"))
+        elif (data := self.read(name)) is not None:
+            self.write(to, data)
+            self._change(lambda: self.fs.rm_file(f"{self.root}/{name}"))
+
+    @contextmanager
+    def in_turn(self) -> Iterator[None]:
+        """Processes that change several files of a local folder in this block wait for each other."""
+        with ExitStack() as stack:
+            if self.local:
+                self._check_claim()
+                self._patiently(lambda: os.makedirs(f"{self.root}/", exist_ok=True))
+                stack.callback(os.close, descriptor := os.open(f"{self.root}/", os.O_RDONLY))
+                wait_for_lock(descriptor)
+            yield
 
     def _upload(self, action: Callable[[], object], claimed: bool = True) -> None:
         try:
@@ -188,9 +200,10 @@ class Folder:
         if claim := self.claim:
             claim.check(self.patience)
 
-    def _holds(self, name: str, draft: Path) -> bool:
+    def _holds(self, name: str, new: BinaryIO) -> bool:
         def same() -> bool:
-            with self.fs.open(f"{self.root}/{name}", "rb") as old, draft.open("rb") as new:
+            new.seek(0)
+            with self.fs.open(f"{self.root}/{name}", "rb") as old:
                 return len({hashlib.file_digest(file, "sha256").digest() for file in (old, new)}) == 1
 
         return self._patiently(same)
@@ -230,9 +243,9 @@ class Folder:
             self._change(lambda: self.fs.rm(f"{self.root}/{name}", recursive=True))
 
     def remove_drafts(self) -> None:
-        """Delete what killed writers left half written. Only for a caller that is the folder's one writer."""
-        for name in filter(DRAFT.fullmatch, self.names() if self.local else ()):
-            self.remove(name)
+        """Delete what killed writers left half written. A live writer's draft stays."""
+        if self.local:
+            remove_abandoned(Path(f"{self.root}/"), DRAFT)
 
     def check_creatable(self) -> None:
         """Refuse, before any work is done, a new local path that the disk would refuse after it."""

@@ -1,7 +1,7 @@
-"""Temporary folders that a killed process leaves behind only until the next one needs its own.
+"""Temporary files and folders that a killed process leaves behind only until the next one needs its own.
 
-Each has a lock file beside it, made first and removed last. The kernel ends a lock with its process, so
-a lock that can be taken marks a folder that nobody uses.
+A file is locked by the process that uses it, and a folder has such a file beside it, made first and removed
+last. The kernel ends a lock with its process, so a lock that can be taken marks something that nobody uses.
 """
 
 import fcntl
@@ -10,9 +10,10 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 LOCK_NAME = re.compile(r"kairos-[a-z]+-[0-9a-f]{32}\.lock")
 
@@ -21,30 +22,47 @@ LOCK_NAME = re.compile(r"kairos-[a-z]+-[0-9a-f]{32}\.lock")
 def scratch_folder(purpose: str) -> Iterator[Path]:
     """A new private folder in the system's temporary one. `purpose` is a lower-case word for its name."""
     root = Path(tempfile.gettempdir())
-    _remove_abandoned(root)
+    remove_abandoned(root, LOCK_NAME, _remove_folder)
+    with held_file(root, f"kairos-{purpose}-{{}}.lock") as (lock, _):
+        try:
+            lock.with_suffix("").mkdir(mode=0o700)
+            yield lock.with_suffix("")
+        finally:
+            _remove_folder(lock)
+
+
+@contextmanager
+def held_file(folder: Path, name: str) -> Iterator[tuple[Path, BinaryIO]]:
+    """A new file, open and locked, which is removed afterwards. Random digits fill the `{}` in its name."""
     while True:
-        lock = root / f"kairos-{purpose}-{uuid.uuid4().hex}.lock"
-        with lock.open("xb") as held:
-            fcntl.flock(held, fcntl.LOCK_EX)
-            if not lock.exists():  # another process took it for abandoned in the moment before it was locked
-                continue
+        path = folder / name.format(uuid.uuid4().hex)
+        with path.open("x+b") as file:
             try:
-                lock.with_suffix("").mkdir(mode=0o700)
-                yield lock.with_suffix("")
+                wait_for_lock(file.fileno())
+                if path.exists():  # unless it was taken for abandoned in the moment before it was locked
+                    yield path, file
+                    return
             finally:
-                _remove(lock)
-            return
+                path.unlink(missing_ok=True)
 
 
-def _remove_abandoned(root: Path) -> None:
-    for lock in (root / name for name in os.listdir(root) if LOCK_NAME.fullmatch(name)):
+def wait_for_lock(descriptor: int) -> None:
+    with suppress(OSError):  # some network disks have no locks. Nothing there is ever taken for abandoned
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+
+def remove_abandoned(
+    folder: Path, names: re.Pattern[str], remove: Callable[[Path], None] = Path.unlink
+) -> None:
+    """Of this user's held files with such names, those whose process has ended."""
+    for path in (path for path in folder.glob("*") if names.fullmatch(path.name)):
         with suppress(OSError):  # in use, or just removed
-            if lock.lstat().st_uid == os.getuid():
-                with lock.open("r+b") as file:
+            if path.lstat().st_uid == os.getuid():
+                with path.open("r+b") as file:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    _remove(lock)
+                    remove(path)
 
 
-def _remove(lock: Path) -> None:
+def _remove_folder(lock: Path) -> None:
     shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
     lock.unlink(missing_ok=True)

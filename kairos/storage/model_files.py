@@ -1,10 +1,19 @@
-"""A model as a folder of `config.json` and `model.safetensors`, here or on the Hugging Face Hub."""
+"""A model as a folder of `config.json` and `model.safetensors`, here or on the Hugging Face Hub.
+
+No store replaces two files in one step, so the weights alone decide which model a folder holds. The other
+files are first staged, under names with the digest of their weights. Then the weights are replaced, and then
+the staged files get their names. A reader prefers a staged config that goes with the weights that it found.
+"""
 
 import json
 import os
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from torch import Tensor
 
 from corpus.errors import UserError
 from corpus.files.folder import Folder
@@ -12,25 +21,65 @@ from corpus.files.scratch import scratch_folder
 from corpus.files.stores import FIRST_CONTACT, refuse_secrets
 from kairos.config import KairosConfig
 from kairos.model.network import KairosModel
-from kairos.storage.tensor_files import read_tensors, write_tensors
+from kairos.storage.tensor_files import DamagedTensors, digest, read_tensors, write_tensors
 
 MODEL_FORMAT = 2
-# The settings that format 2 adds. A model that uses none is stored as format 1, which every release reads.
-ADDED = {"covariates", "summary", "adjustments", "rollout", "flip", "band_scale"}
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+STAGED = re.compile(r"\.([0-9a-f]{64})\.(.+)")  # the digest of the weights, and the file's own name
 HUB = "hf://"
 PRETRAINED = "pretrained"  # the model that comes with the package, in a folder of this name
 RUN_RECORD = "run.json"  # marks a run's folder, whose model is in `model`
 
 
-def save_model(model: KairosModel, provenance: dict[str, Any], path: str) -> None:
-    """The config goes last, so a folder that has one is whole."""
-    folder = Folder(path)
-    write_tensors(folder, WEIGHTS, model.state_dict())
-    used = model.config.model_dump(include=ADDED, exclude_defaults=True)
-    version, absent = (MODEL_FORMAT, None) if used else (1, ADDED)
-    shape = model.config.model_dump(exclude=absent)
-    folder.write_json(CONFIG, {"format_version": version, "model": shape, "provenance": provenance})
+def save_model(
+    model: KairosModel, provenance: dict[str, Any], path: str, beside: Mapping[str, bytes] | None = None
+) -> None:
+    """Whenever this fails or is killed, the folder holds the old model or the new one, with `beside`."""
+    folder, weights = Folder(path), model.state_dict()
+    config = {"format_version": MODEL_FORMAT, "model": model.config.model_dump(), "provenance": provenance}
+    ours = digest(weights)
+    with folder.in_turn():
+        folder.remove_drafts()
+        _settle(folder)
+        try:
+            for name, data in (beside or {}).items():
+                folder.write(_staged(ours, name), data)
+            folder.write_json(_staged(ours, CONFIG), config)
+            write_tensors(folder, WEIGHTS, weights)
+        except BaseException:
+            if folder.local:  # an upload that seemed to fail may still arrive, and then needs its config
+                _settle(folder)
+            raise
+        _settle(folder, ours)
+
+
+def holds_model(folder: Folder) -> bool:
+    """Not so where a first save was killed before its weights were in place."""
+    names = folder.names()
+    return WEIGHTS in names and any(final_name(name) == CONFIG for name in names)
+
+
+def final_name(name: str) -> str:
+    """A file's name once it is no longer staged."""
+    return staged[2] if (staged := STAGED.fullmatch(name)) else name
+
+
+def _staged(weights: str, name: str) -> str:
+    return f".{weights}.{name}"
+
+
+def _settle(folder: Folder, weights: str = "") -> None:
+    """Finish the save that put the folder's weights there, and remove what any other has staged."""
+    staged = [name for name in folder.names() if STAGED.fullmatch(name)]
+    if staged and not weights:
+        with suppress(DamagedTensors):
+            weights = digest(read_tensors(folder, WEIGHTS))
+    # The config is staged last and moved last, so while it is there the others are whole.
+    for name in sorted(staged, key=lambda name: final_name(name) == CONFIG):
+        if _staged(weights, CONFIG) in staged and name == _staged(weights, final_name(name)):
+            folder.move(name, final_name(name))
+        else:
+            folder.remove(name)
 
 
 def upload_model(model: KairosModel, provenance: dict[str, Any], repository: str) -> None:
@@ -50,15 +99,9 @@ def load_model(source: str) -> tuple[KairosModel, dict[str, Any]]:
     refuse_secrets(source)
     folder = _find(source.rstrip("/"))
     try:
-        content = json.loads(folder.read(CONFIG) or b"")
-        version = content["format_version"]
-        if version not in range(1, MODEL_FORMAT + 1):
-            raise UserError(
-                f"{source} has model format {version}, and this release reads up to {MODEL_FORMAT}: "
-                "upgrade kairos-pretrain"
-            )
+        content, weights = _read_together(folder)
         model = KairosModel(KairosConfig(**content["model"]))
-        model.load_state_dict(read_tensors(folder, WEIGHTS))
+        model.load_state_dict(weights)
         return model, content["provenance"]
     except UserError:
         raise
@@ -67,6 +110,27 @@ def load_model(source: str) -> tuple[KairosModel, dict[str, Any]]:
             f"{folder.path}/{CONFIG} is damaged, or "
             "does not describe a kairos-pretrain model with these weights"
         ) from error
+
+
+def _read_together(folder: Folder) -> tuple[Any, dict[str, Tensor]]:
+    """The weights and their own config, also while another process replaces the model."""
+    while True:
+        config = folder.read(CONFIG)
+        content, weights = config and _parsed(config, folder), read_tensors(folder, WEIGHTS)
+        if staged := folder.read(_staged(digest(weights), CONFIG)):
+            return _parsed(staged, folder), weights
+        if folder.read(CONFIG) == config:
+            return content, weights
+
+
+def _parsed(config: bytes, folder: Folder) -> dict[str, Any]:
+    content = json.loads(config)
+    if (version := content["format_version"]) not in range(1, MODEL_FORMAT + 1):
+        raise UserError(
+            f"{folder.path} has model format {version}, and this release reads up to {MODEL_FORMAT}: "
+            "upgrade kairos-pretrain"
+        )
+    return content
 
 
 def lineage(provenance: dict[str, Any]) -> list[dict[str, Any]]:
@@ -85,9 +149,9 @@ def _find(source: str) -> Folder:
     if source == PRETRAINED and not os.path.isdir(source):
         return Folder(Path(__file__).parents[1] / PRETRAINED)
     names = Folder(source, FIRST_CONTACT).names()
-    if CONFIG in names:
+    if CONFIG in names or holds_model(Folder(source)):
         return Folder(source)
-    if "model" in names and (folder := Folder(f"{source}/model")).exists(CONFIG):
+    if "model" in names and ((folder := Folder(f"{source}/model")).exists(CONFIG) or holds_model(folder)):
         return folder
     if RUN_RECORD in names:
         raise UserError(f"the run {source} has not finished: repeat its `kairos pretrain` command")

@@ -10,7 +10,7 @@ from corpus.files.overlap import refuse_overlap
 from corpus.files.stores import FIRST_CONTACT, refuse_secrets
 from corpus.readers import dataset_name
 from kairos.forecasting.outputs import MAX_HORIZON
-from kairos.storage.model_files import CONFIG, WEIGHTS, save_model
+from kairos.storage.model_files import CONFIG, WEIGHTS, final_name, holds_model, save_model
 from kairos.training.settings import TrainSettings
 from pipelines.cluster import lasting_output
 from pipelines.commands.future_options import HOLIDAYS_HELP, plan_with_future
@@ -22,6 +22,7 @@ from pipelines.finetuning.tuning import TUNING, Outcome, fine_tune
 from pipelines.finetuning.windows import split
 from pipelines.forecasting.models import BASELINE, Model, add_model_arguments, forecast_settings
 from pipelines.options import positive
+from pipelines.outputs import reading_lines
 from pipelines.terminal import progress, say
 
 SUMMARY = "finetune.txt"
@@ -77,15 +78,13 @@ def run(args: argparse.Namespace) -> None:
         "finetune": record,
         "init": model.forecaster.provenance,
     }
-    folder = check_folder(args)  # again, since tuning took a while
-    folder.remove(CONFIG)  # so that new weights never lie beside an old config
-    folder.write(SUMMARY, text.encode())
-    save_model(outcome.final.model, provenance, args.out)
+    check_folder(args)  # again, since tuning took a while
+    save_model(outcome.final.model, provenance, args.out, {SUMMARY: text.encode()})
     print(text, end="")
     say(f"wrote {args.out}")
 
 
-def check_folder(args: argparse.Namespace) -> Folder:
+def check_folder(args: argparse.Namespace) -> None:
     """Only an earlier result of this command is ever replaced."""
     refuse_secrets(args.out)
     lasting_output(args.out)
@@ -95,20 +94,19 @@ def check_folder(args: argparse.Namespace) -> Folder:
     folder.check_creatable()
     if folder.kind() == "file":
         raise UserError(f"{args.out} is a file: --out must be a new folder")
-    names = {name for name in folder.names() if not DRAFT.fullmatch(name)}
+    names = {final_name(name) for name in folder.names() if not DRAFT.fullmatch(name)}
     if names and not {SUMMARY} <= names <= {SUMMARY, CONFIG, WEIGHTS}:
         raise UserError(f"{args.out} holds files that `kairos finetune` did not write: choose another --out")
-    if names and not args.overwrite:
+    if holds_model(folder) and not args.overwrite:
         raise UserError(f"{args.out} already holds a model: choose another --out, or pass --overwrite")
-    return Folder(args.out)
 
 
 def read_sample(args: argparse.Namespace, model: Model) -> Sample:
     plan, _ = plan_with_future(args, model)
     groups = (group for piece in plan.pieces for group in read_groups(piece, args.holidays, plan.notes))
     sample = sample_targets(groups, model.uses_covariates, args.horizon, args.seed)
-    for note in plan.notes[:10]:
-        say(f"read: {note}")
+    for line in reading_lines(plan.notes):
+        say(line)
     if not sample.targets:
         raise UserError(f"{args.file} has no series to tune on")
     for line in covariate_lines([model], [model.name], sample.roles):

@@ -54,3 +54,14 @@ def test_a_file_where_a_folder_should_be_is_named(tmp_path):
     (tmp_path / "notes").write_text("mine")
     with pytest.raises(UserError, match="notes is a file"):
         Folder(tmp_path / "notes").write("file", b"")
+
+
+def test_a_killed_writers_draft_is_removed_and_a_live_ones_is_not(tmp_path):
+    folder, left = Folder(tmp_path), tmp_path / f".{'0' * 32}.draft"
+    left.write_text("half")
+    (tmp_path / ".mine.draft").write_text("mine")
+    with folder.create("file") as file:
+        file.write(b"whole")
+        folder.remove_drafts()
+        assert not left.exists()
+    assert (folder.names(), folder.read("file")) == ([".mine.draft", "file"], b"whole")
