@@ -43,14 +43,18 @@ def check_output(
 def create(path: str, overwrite: bool = False) -> Iterator[BinaryIO]:
     """A file to write, which appears at the end. A rerun may write what is already there."""
     refuse_secrets(path)
-    above, slash, name = path.rpartition("/")
-    folder = Folder(above + slash or ".")
+    folder, name = split_path(path)
     folder.remove_drafts()
     try:
         with folder.create(name, overwrite) as file:
             yield file
     except FileExistsError:
         raise _taken(path) from None
+
+
+def split_path(path: str) -> tuple[Folder, str]:
+    above, slash, name = path.rpartition("/")
+    return Folder(above + slash or "."), name
 
 
 def _taken(path: str) -> UserError:

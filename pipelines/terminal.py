@@ -72,6 +72,12 @@ class Bar:
         self._display.remove_task(self._task)  # a task's total cannot be unset
         self._task = self._display.add_task(label, total=total, note="")
 
+    def expect(self, total: int) -> None:
+        """The total, where it becomes known only as the work goes on."""
+        self._total = total
+        self._display.update(self._task, total=total)
+        self.update(self.done)
+
     def advance(self, count: int = 1, note: str = "") -> None:
         self.update(self.done + count, note)
 
@@ -88,7 +94,7 @@ class Bar:
         now, total = time.monotonic(), self._total
         since, first = self._first or (now, self.done)
         if total and (progressed := self.done - first) > 0:
-            return f"{duration((now - since) / progressed * (total - first - progressed))} left"
+            return f"{duration((now - since) / progressed * max(total - self.done, 0))} left"
         return f"{duration(now - self._begun)} so far"
 
 

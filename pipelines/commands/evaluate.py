@@ -19,6 +19,7 @@ from pipelines.forecasting.models import (
     ForecastSettings,
     Model,
     add_model_arguments,
+    add_output_arguments,
     forecast_settings,
 )
 from pipelines.options import positive
@@ -29,7 +30,7 @@ APPLIES_TO = {
     "tasks": ("gift_eval", "fev", "tslib"),
     "published": ("gift_eval", "fev"),
     "stride": ("tslib",),
-    **dict.fromkeys(("horizon", "windows", "season", "holidays"), ("backtest",)),
+    **dict.fromkeys(("horizon", "windows", "season", "holidays", "quantiles", "total"), ("backtest",)),
     **dict.fromkeys(("save_forecasts", "save_history", "plot"), ("backtest",)),
 }
 OUTPUTS = {
@@ -62,9 +63,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tasks", metavar="PATTERN", nargs="+", help="only tasks that match, such as 'ett1/*/short'")
     add("--published", metavar="FILE.csv", help="other models' scores, to show beside this one's")
     add("--stride", type=positive, help="TSLib: points between forecast origins (default: 1)")
-    add = parser.add_argument_group("backtest").add_argument
+    add = (backtest := parser.add_argument_group("backtest")).add_argument
     add("--horizon", type=positive, help="points to forecast at a time")
     add("--windows", type=positive, help="forecasts per series, end to end at its end (default: 3)")
+    add_output_arguments(backtest)
     add("--season", type=positive, help="the baseline's period in points (default: by frequency)")
     add("--holidays", metavar="COUNTRY", help=HOLIDAYS_HELP)
     add(

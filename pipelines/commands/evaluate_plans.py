@@ -11,6 +11,7 @@ import pandas as pd
 
 from corpus.errors import UserError
 from corpus.readers import ReadOptions, dataset_name, plan_source
+from kairos.forecasting.outputs import Outputs
 from pipelines.commands.read_options import read_options
 from pipelines.evaluation import backtest, backtest_files, fev, gift_eval, reports, tslib
 from pipelines.evaluation.benchmark import AnyTask, read_published
@@ -92,6 +93,7 @@ def plan_tslib(args: argparse.Namespace, model: Model) -> Plan:
 
 
 def plan_backtest(args: argparse.Namespace, model: Model) -> Plan:
+    outputs = Outputs.checked(args.quantiles, total=args.total)
     given = {
         one.source: one for one in [model, *(Model(other, model.settings) for other in args.compare or ())]
     }
@@ -113,13 +115,13 @@ def plan_backtest(args: argparse.Namespace, model: Model) -> Plan:
     windows = args.windows or backtest.WINDOWS
     suffix = args.save_forecasts and args.save_forecasts.lower().rpartition(".")[2]
     tasks = [
-        backtest.BacktestTask(piece, args.horizon, windows, args.season, args.holidays, suffix)
+        backtest.BacktestTask(piece, args.horizon, windows, args.season, args.holidays, suffix, outputs)
         for piece in source.pieces
     ]
     return Plan(
         models,
         tasks,
-        partial(reports.backtest_report, models, names, tasks[0]),
+        partial(reports.backtest_report, models, names, tasks[0], source.notes),
         partial(write_backtest_files, args, models, names, tasks),
     )
 
@@ -134,7 +136,8 @@ def write_backtest_files(
 ) -> None:
     if out := paths.get("out"):
         with create(f"{out}.details/steps.csv", overwrite=True) as file:
-            file.write(csv_bytes(backtest.step_table(results, names, args.horizon).reset_index()))
+            steps = backtest.step_table(results, names, args.horizon).reset_index()
+            file.write(csv_bytes(steps.assign(step="total") if args.total else steps))
     if path := paths.get("save_forecasts"):
         with create(path, args.overwrite) as file:
             backtest_files.save_forecasts(results, names, tasks[0].keep_forecasts == "csv", file)
@@ -142,7 +145,7 @@ def write_backtest_files(
     if path := paths.get("plot"):
         from pipelines.forecasting.pictures import draw_backtest
 
-        rows, _ = backtest.merge(results, args.horizon)
+        rows, _ = backtest.merge(results, tasks[0])
         with create(path, args.overwrite) as file:
             draw_backtest(file, backtest.best_to_worst(tasks, models, rows, BACKTEST_PANELS), names)
         say(f"wrote {path}")

@@ -14,7 +14,6 @@ from corpus.errors import UserError
 from corpus.readers.layouts.series_columns import GLUONTS_FEATURES
 from corpus.readers.time import frequency
 from corpus.series import Series
-from kairos import QUANTILES
 from pipelines.evaluation.backtest_cases import Forecasted
 from pipelines.evaluation.scoring import batches
 from pipelines.forecasting.files import future_stamps
@@ -22,24 +21,26 @@ from pipelines.outputs import as_text
 
 
 def forecast_table(done: Sequence[Forecasted], csv: bool) -> pa.Table:
-    """A row per series, model, window and step, where `model` is an index. Windows count from 1."""
-    models, _, _, horizon = done[0].forecasts.shape
+    """A row per series, model, window and step, where `model` is an index. Windows count from 1.
+
+    A total has the number and the stamp of its last step.
+    """
+    (models, _, _, steps), horizon = done[0].forecasts.shape, done[0].case.horizon
     histories = [replace(one.case.series, values=w.history) for one in done for w in one.case.windows]
     stamps = iter(future_stamps(histories, horizon, csv))
     tables = []
-    for case, forecasts in done:
-        own = pa.concat_arrays([next(stamps) for _ in case.windows] * models)
-        model, window, step = np.indices((models, len(case.windows), horizon)).reshape(3, -1)
+    for case, _, levels in done:
+        own = pa.concat_arrays([next(stamps)[-steps:] for _ in case.windows] * models)
+        model, window, step = np.indices((models, len(case.windows), steps)).reshape(3, -1)
         columns = {
             "item_id": pa.repeat(as_text(case.series.item_id) if csv else case.series.item_id, len(step)),
             "model": model,
             "window": window + 1,
-            "step": step + 1,
+            "step": horizon - steps + step + 1,
             "timestamp": own.cast(pa.timestamp("us", "UTC")) if getattr(own.type, "tz", None) else own,
             "actual": pa.array(case.actual[window, step], from_pandas=True),
         }
-        levels = {str(level): forecasts[:, :, index].ravel() for index, level in enumerate(QUANTILES)}
-        tables.append(pa.table(columns | levels))
+        tables.append(pa.table(columns | {str(level): found.ravel() for level, found in levels.items()}))
     return joined(tables)
 
 

@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from kairos.forecasting.outputs import DECILES_ONLY
 from pipelines.evaluation import backtest, fev, gift_eval, tslib
 from pipelines.evaluation.benchmark import leak_verdict
 from pipelines.evaluation.scoring import Result, aggregate
 from pipelines.forecasting.models import BASELINE, Model
-from pipelines.outputs import some
+from pipelines.outputs import reading_lines, some
 
-CELL_FORMATS = {"tasks": "{:.0f}", "coverage": "{:.1%}", "win rate": "{:.1%}", "bias": "{:+.1%}"}
+CELL_FORMATS = {"tasks": "{:.0f}", "bias": "{:+.1%}"}
+CELL_FORMATS |= dict.fromkeys(("coverage", "win rate", "at or below"), "{:.1%}")
 CELL_FORMATS |= dict.fromkeys(("SQL skill", "MASE skill", "SQL skill, known covariates"), "{:.1f}")
 CELL_FORMATS |= dict.fromkeys(("wins", "losses", "ties"), "{:.0f}")
 CELL_FORMATS |= dict.fromkeys(("sign test", "Wilcoxon"), "{:.4f}")
@@ -141,10 +143,14 @@ def covariate_lines(
 
 
 def backtest_report(
-    models: Sequence[Model], names: Sequence[str], task: backtest.BacktestTask, results: list[dict[str, Any]]
+    models: Sequence[Model],
+    names: Sequence[str],
+    task: backtest.BacktestTask,
+    notes: list[str],
+    results: list[dict[str, Any]],
 ) -> Report:
-    """`models` ends with the baseline."""
-    rows, skipped = backtest.merge(results, task.horizon)
+    """`models` ends with the baseline. `notes` are those of planning."""
+    rows, skipped = backtest.merge(results, task)
     count, seasons = len(rows) // len(models), ", ".join(map(str, sorted(set(rows.season))))
     last = len(models) - 1
     pairs = [(0, index) for index in range(1, last)] + [(index, last) for index in range(last)]
@@ -154,18 +160,36 @@ def backtest_report(
     ]
     lines += covariate_lines(models, names, (pair for result in results for pair in result["covariates"]))
     if skipped:
-        lines.append(f"not scored, for want of observed values before or in the windows: {some(skipped)}")
-    notes = list(dict.fromkeys(note for result in results for note in result["notes"]))
-    lines += [f"read: {note}" for note in notes[:10]]
+        wanted = "before a window and throughout it" if task.outputs.total else "before or in the windows"
+        lines.append(f"not scored, for want of observed values {wanted}: {some(skipped)}")
+    lines += reading_lines([*notes, *(note for result in results for note in result["notes"])])
+    lines += [f"note: {line}" for line in backtest.merged_notes(results).lines()]
     bias = backtest.step_table(results, names, 1).bias.droplevel("step")
-    steps = backtest.step_table(results, names, STEP_ROWS)
-    by_step = pd.DataFrame({f"MASE {name}": steps.MASE[name] for name in names})
+    scored = f"{'the totals of ' * task.outputs.total}the last {task.windows} x {task.horizon} points"
     sections = [
-        f"Backtest of {count:,} series: the last {task.windows} x {task.horizon} points, season {seasons}",
+        f"Backtest of {count:,} series: {scored}, season {seasons}",
         layout(backtest.summary_table(rows, names).assign(bias=bias)),
-        f"By step; the band and the bias are those of {names[0]}\n"
-        + layout(by_step.join(steps.loc[names[0], ["coverage", "bias"]])),
-        *(["\n".join(lines)] if lines else []),
     ]
-    columns = ["item_id", "model", "season", "windows", *backtest.METRICS]
-    return Report(rows.assign(model=[names[index] for index in rows.model])[columns], sections)
+    if task.outputs != DECILES_ONLY:
+        cases = f"{rows.points[rows.model == 0].sum():,} {'totals' if task.outputs.total else 'points'}"
+        levels = backtest.level_table(rows, names, task.outputs.quantiles)
+        sections.append(
+            f"By level, over {cases}: how often the actual was at or below it, and the mean loss\n"
+            + layout(
+                levels.set_axis(
+                    pd.Index([f"{level:<5} {name}" for level, name in levels.index], name="level")
+                )
+            )
+        )
+    if not task.outputs.total:
+        steps = backtest.step_table(results, names, STEP_ROWS)
+        by_step = pd.DataFrame({f"MASE {name}": steps.MASE[name] for name in names})
+        sections.append(
+            f"By step; the band and the bias are those of {names[0]}\n"
+            + layout(by_step.join(steps.loc[names[0], ["coverage", "bias"]]))
+        )
+    table = rows.assign(model=[names[index] for index in rows.model])
+    return Report(
+        table.drop(columns=["points", "pinball", "size", "piece"]),
+        sections + ["\n".join(lines)] * bool(lines),
+    )

@@ -1,4 +1,4 @@
-"""Runs evaluation tasks here or on Ray, and keeps each result so that a rerun skips it."""
+"""Runs a model's tasks here or on Ray, and keeps each result so that a rerun skips it."""
 
 import hashlib
 import json
@@ -32,6 +32,7 @@ class SavedResults:
 
     def __init__(self, folder: str, models: Sequence[Model]) -> None:
         self._folder, self._models = Folder(folder), [model.identity for model in models]
+        self._folder.remove_drafts()
 
     def _name(self, task: Task) -> str:
         key = json.dumps([RESULTS_FORMAT, self._models, task.identity])
@@ -57,9 +58,11 @@ def load_on_worker(source: str, settings: ForecastSettings, identity: str) -> Mo
     return model
 
 
-def run_on_worker(models: list[tuple[str, ForecastSettings, str]], item: tuple[int, Task]) -> tuple[int, str]:
-    index, task = item
-    return index, json.dumps(task.run([load_on_worker(*model) for model in models]))
+def run_on_worker(
+    models: list[tuple[str, ForecastSettings, str]], tasks: dict[int, Task], index: int
+) -> tuple[int, str]:
+    """The tasks come with the function, so that what they share is sent to a worker once."""
+    return index, json.dumps(tasks[index].run([load_on_worker(*model) for model in models]))
 
 
 def finish_tasks(
@@ -73,7 +76,7 @@ def finish_tasks(
             placed = {"device": "cuda" if gpus else "cpu"}
             given = [(one.source, one.settings.model_copy(update=placed), one.identity) for one in models]
             share = cluster.gpu_share(gpus, workers)
-            yield from cluster.map_tasks(partial(run_on_worker, given), list(tasks.items()), workers, share)
+            yield from cluster.map_tasks(partial(run_on_worker, given, tasks), list(tasks), workers, share)
     else:
         yield from ((index, json.dumps(task.run(models))) for index, task in tasks.items())
 
@@ -85,13 +88,14 @@ def run_tasks(
     on_ray: bool = False,
     workers: int | None = None,
     device: str = "auto",  # of tasks on Ray
+    label: str = "evaluating",
 ) -> list[Any]:
     """Every task's result, in the tasks' order."""
     results = [saved.get(task) if saved else None for task in tasks]
     pending = {index: task for index, task in enumerate(tasks) if results[index] is None}
     if finished := len(tasks) - len(pending):
         say(f"reusing {finished} of {len(tasks)} results from an earlier run")
-    with progress("evaluating", len(tasks)) as bar:
+    with progress(label, len(tasks)) as bar:
         bar.update(finished)
         for index, text in finish_tasks(pending, models, on_ray, workers, device):
             results[index] = json.loads(text)

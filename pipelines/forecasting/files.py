@@ -1,4 +1,4 @@
-"""Forecasts as CSV or Parquet, written a batch at a time."""
+"""Forecasts as CSV or Parquet. Workers encode a batch each, and one writer joins them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,46 +15,59 @@ from corpus.readers.time import frequency
 from corpus.series import Series
 from pipelines.outputs import as_text
 
-Write = Callable[[Sequence[Series], np.ndarray], None]
+KEYS = ["item_id", "timestamp"]
+
+
+def encoded_rows(
+    batch: Sequence[Series], forecasts: np.ndarray, horizon: int, names: Sequence[str], csv: bool
+) -> bytes:
+    """Forecasts [n, names, steps], of the horizon's last steps, as headless CSV or an Arrow stream."""
+    steps, stamps = forecasts.shape[2], future_stamps(batch, horizon, csv)
+    stamps = [
+        _as_type(each[-steps:] if steps < horizon else each, stamps[0].type, series.item_id)
+        for series, each in zip(batch, stamps, strict=True)
+    ]
+    ids = pa.array([as_text(series.item_id) if csv else series.item_id for series in batch], pa.string())
+    keys = [ids.take(np.repeat(np.arange(len(batch)), steps)), pa.concat_arrays(stamps)]
+    table = pa.table([*keys, *(column.ravel() for column in forecasts.swapaxes(0, 1))], [*KEYS, *names])
+    sink = pa.BufferOutputStream()
+    if csv:
+        pyarrow.csv.write_csv(table, sink, pyarrow.csv.WriteOptions(include_header=False))
+    else:
+        with pa.ipc.new_stream(sink, table.schema) as stream:
+            stream.write_table(table)
+    return sink.getvalue().to_pybytes()
 
 
 @contextmanager
-def forecast_writer(file: BinaryIO, csv: bool, horizon: int, names: Sequence[str]) -> Iterator[Write]:
-    """A function that appends some series' forecasts [n, names, steps], those of the horizon's last steps.
+def forecast_writer(file: BinaryIO, csv: bool, names: Sequence[str]) -> Iterator[Callable[[bytes], object]]:
+    """A function that appends encoded rows. In Parquet, the first set the schema."""
+    if csv:
+        file.write((",".join(f'"{name}"' for name in (*KEYS, *names)) + "\n").encode())
+        yield file.write
+        return
+    writer = None
 
-    The first batch sets the schema.
-    """
-    writer, stamp_type = None, None
-
-    def write(batch: Sequence[Series], forecasts: np.ndarray) -> None:
-        nonlocal writer, stamp_type
-        steps = forecasts.shape[2]
-        stamps = [each[-steps:] for each in future_stamps(batch, horizon, csv)]
-        stamp_type = stamp_type or stamps[0].type
-        for series, each in zip(batch, stamps, strict=True):
-            if each.type != stamp_type and not all(getattr(t, "tz", None) for t in (each.type, stamp_type)):
-                raise UserError(
-                    f"{series.item_id!r} has stamps of type {each.type} and others have {stamp_type}, "
-                    "which no Parquet column holds together: write CSV instead"
-                )
-        ids = pa.array([as_text(series.item_id) if csv else series.item_id for series in batch], pa.string())
-        table = pa.table(
-            {
-                "item_id": ids.take(np.repeat(np.arange(len(batch)), steps)),
-                "timestamp": pa.concat_arrays(
-                    [s if s.type == stamp_type else s.cast(stamp_type) for s in stamps]
-                ),
-            }
-            | {name: forecasts[:, index].ravel() for index, name in enumerate(names)}
-        )
-        if writer is None:
-            writer = stack.enter_context(
-                (pyarrow.csv.CSVWriter if csv else pq.ParquetWriter)(file, table.schema)
-            )
-        writer.write_table(table)
+    def write(rows: bytes) -> None:
+        nonlocal writer
+        table = pa.ipc.open_stream(rows).read_all()
+        writer = writer or stack.enter_context(pq.ParquetWriter(file, table.schema, use_dictionary=KEYS))
+        stamps = _as_type(table["timestamp"], writer.schema.types[1], table["item_id"][0].as_py())
+        writer.write_table(table.set_column(1, "timestamp", stamps))
 
     with ExitStack() as stack:
         yield write
+
+
+def _as_type(stamps: pa.Array, kind: pa.DataType, item_id: str) -> pa.Array:
+    if stamps.type == kind:
+        return stamps
+    if not all(getattr(each, "tz", None) for each in (stamps.type, kind)):
+        raise UserError(
+            f"{item_id!r} has stamps of type {stamps.type} and others have {kind}, "
+            "which no Parquet column holds together: write CSV instead"
+        )
+    return stamps.cast(kind)
 
 
 def future_stamps(batch: Sequence[Series], horizon: int, text: bool) -> list[pa.Array]:

@@ -1,4 +1,9 @@
-"""A command's MODEL argument and the options that shape its forecasts."""
+"""A command's MODEL argument and the options that shape its forecasts.
+
+torch is imported with the first model, so that a command can parse its options and begin to read meanwhile.
+"""
+
+from __future__ import annotations
 
 import argparse
 import os
@@ -6,27 +11,25 @@ from collections.abc import Sequence
 from copy import copy
 from itertools import compress
 from pathlib import PurePosixPath
-from typing import Any, Self, get_args
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
-import torch
 from pydantic import BaseModel, ConfigDict, Field
 
 from corpus.errors import UserError
 from corpus.readers.time import calendars, frequency
-from kairos import Forecaster
 from kairos.config import Rollout
 from kairos.covariates import Covariates
-from kairos.forecasting.distribution import Forecast
 from kairos.forecasting.notes import Notes
-from kairos.forecasting.outputs import DECILES_ONLY, Outputs
 from kairos.forecasting.seasonal_naive import seasonal_naive
-from kairos.model.network import Intervention, KairosModel
-from kairos.storage.model_files import PRETRAINED, lineage, real_stages
-from kairos.training.memory import keep_freed_memory
 from pipelines.options import add_device_argument
 
+if TYPE_CHECKING:
+    from kairos.forecasting.outputs import Outputs
+    from kairos.model.network import KairosModel
+
 BASELINE = "seasonal-naive"
+FULL_BATCH = 2**17  # about the points that the forecaster takes at a time
 
 
 class ForecastSettings(BaseModel):
@@ -37,7 +40,7 @@ class ForecastSettings(BaseModel):
     covariates: bool = True
     adjust: bool = True
     rollout: Rollout | None = None  # the model's own
-    intervention: Intervention | None = None
+    intervention: str | None = None
     device: str = Field("auto", repr=False, exclude=True)  # in no name or identity: results hold on any
 
 
@@ -45,6 +48,9 @@ class Model:
     """A trained model or the baseline, with the settings that it forecasts under."""
 
     def __init__(self, source: str, settings: ForecastSettings) -> None:
+        from kairos import Forecaster
+        from kairos.training.memory import keep_freed_memory
+
         self.source, self.settings = source, settings
         self.forecaster: Forecaster | None = None
         if source != BASELINE:
@@ -70,11 +76,31 @@ class Model:
 
     @property
     def lineage(self) -> list[dict[str, Any]]:
+        from kairos.storage.model_files import lineage
+
         return lineage(self.forecaster.provenance) if self.forecaster else []
 
     @property
     def real_stages(self) -> list[dict[str, Any]]:
+        from kairos.storage.model_files import real_stages
+
         return real_stages(self.lineage)
+
+    @property
+    def on_gpu(self) -> bool:
+        return bool(self.forecaster and next(self.forecaster.model.parameters()).device.type != "cpu")
+
+    @property
+    def threads(self) -> int:
+        """How many of torch's threads a full batch repays."""
+        import torch
+
+        from kairos.forecasting.threads import threads_for
+
+        if self.forecaster is None:
+            return 1
+        with threads_for(self.forecaster.model, FULL_BATCH):
+            return torch.get_num_threads()
 
     @property
     def uses_covariates(self) -> bool:
@@ -108,7 +134,7 @@ class Model:
         horizon: int,
         season: int,
         covariates: Sequence[Covariates | None] | None = None,
-        outputs: Outputs = DECILES_ONLY,
+        outputs: Outputs | None = None,
         notes: Notes | None = None,
         ids: Sequence[str] | None = None,
     ) -> np.ndarray:
@@ -116,6 +142,9 @@ class Model:
 
         `covariates` are left out unless `uses_covariates`. `notes` learn what was done to which of `ids`.
         """
+        from kairos.forecasting.outputs import DECILES_ONLY
+
+        outputs = outputs or DECILES_ONLY
         if self.forecaster is None:
             return _baseline(histories, horizon, season, outputs)
         seen = np.array([self.sees(history) for history in histories], bool)
@@ -136,6 +165,11 @@ class Model:
 
 
 def _baseline(histories: Sequence[np.ndarray], horizon: int, season: int, outputs: Outputs) -> np.ndarray:
+    import torch
+
+    from kairos.forecasting.distribution import Forecast
+    from kairos.forecasting.outputs import DECILES_ONLY
+
     deciles = seasonal_naive(histories, horizon, season)
     if outputs == DECILES_ONLY:
         return deciles
@@ -157,7 +191,7 @@ def baseline_season(freq: str | None, points: int = 0, calendar: bytes | None = 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", metavar="MODEL", help=f"{PRETRAINED}, a run, a model folder, a Hub id, or {BASELINE}"
+        "model", metavar="MODEL", help=f"pretrained, a run, a model folder, a Hub id, or {BASELINE}"
     )
     group = parser.add_argument_group("how the model forecasts")
     group.add_argument(
@@ -179,8 +213,23 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         choices=get_args(Rollout),
         help="how to go on after one round (default: the model's own way; the paper's is median)",
     )
-    group.add_argument("--intervention", choices=get_args(Intervention), help="an ablation at inference")
+    group.add_argument(
+        "--intervention", metavar="NAME", help="an ablation at inference, such as uniform-routing"
+    )
     add_device_argument(group)
+
+
+def add_output_arguments(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--quantiles",
+        metavar="Q",
+        type=float,
+        nargs="+",
+        help="levels from 0.01 to 0.99 (default: 0.1 to 0.9)",
+    )
+    parser.add_argument(
+        "--total", action="store_true", default=None, help="forecast the sum over the horizon, not each step"
+    )
 
 
 def forecast_settings(args: argparse.Namespace) -> ForecastSettings:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import BinaryIO
 
@@ -16,6 +16,7 @@ from matplotlib.patches import Patch
 
 from corpus.readers.time import frequency
 from corpus.series import Series
+from kairos import QUANTILES
 from kairos.forecasting.adjusting.faults import without_faults
 from pipelines.evaluation.backtest_cases import Forecasted
 from pipelines.forecasting.effects import Effects
@@ -23,6 +24,7 @@ from pipelines.forecasting.effects import Effects
 Target = str | os.PathLike[str] | BinaryIO
 INK, BLUE, GREY = "#222222", "#1f63b0", "#888888"
 MOST_BARS = 15
+PAST_TOTALS = 12
 OTHERS = ("#d1590f", "#2a9d58", "#9350b8", "#c2a000", "#d0447c", "#1aa6b7")
 
 
@@ -36,28 +38,70 @@ def draw_forecasts(target: Target, forecasts: Sequence[tuple[Series, np.ndarray]
     save(figure, target)
 
 
+def draw_totals(
+    target: Target, forecasts: Sequence[tuple[Series, np.ndarray, Mapping[str, float]]], horizon: int
+) -> None:
+    """A PNG with a panel per (history, deciles of the total [9, 1], the output's columns for it)."""
+    figure = panels(len(forecasts))
+    for axes, (series, deciles, columns) in zip(figure.axes, forecasts, strict=True):
+        first = draw_past_totals(axes, series, horizon, len(series.values), "history")
+        stamp = time_axis(axes, series, len(series.values) - first, horizon)[-1:]
+        draw_fan(axes, stamp, deciles, "median")
+        draw_marks(axes, stamp, columns)
+        style(axes, series.item_id)
+    add_legend(figure)
+    save(figure, target)
+
+
 def draw_backtest(target: Target, drawn: Sequence[tuple[Forecasted, float]], names: Sequence[str]) -> None:
     """The first model's fans and the others' medians, over what happened.
 
     Each series comes with the first model's CRPS over the baseline's, which is the last model.
     """
     figure = panels(len(drawn))
-    for axes, (((series, _, windows, _), forecasts), ratio) in zip(figure.axes, drawn, strict=True):
-        horizon = forecasts.shape[-1]
-        first = max(len(windows[0].history) - max(3 * horizon, 48), 0)
+    for axes, ((case, forecasts, levels), ratio) in zip(figure.axes, drawn, strict=True):
+        series, horizon, origins = case.series, case.horizon, [len(one.history) for one in case.windows]
+        if case.total:
+            first = draw_past_totals(axes, series, horizon, origins[0], "actual")
+        else:
+            first = max(origins[0] - max(3 * horizon, 48), 0)
         stamps = time_axis(axes, series, len(series.values) - first, 0)
-        draw_values(axes, stamps, series.values[first:], "actual")
-        for window, quantiles in zip(windows, forecasts.swapaxes(0, 1), strict=True):
-            future = stamps[len(window.history) - first :][:horizon]
-            axes.axvline(stamps[len(window.history) - first - 1], color=GREY, linewidth=0.6, linestyle=":")
+        if not case.total:
+            draw_values(axes, stamps, series.values[first:], "actual")
+        for window, (origin, quantiles) in enumerate(zip(origins, forecasts.swapaxes(0, 1), strict=True)):
+            future = stamps[origin - first :][:horizon][-forecasts.shape[-1] :]
             draw_fan(axes, future, quantiles[0], names[0])
             for name, other, colour in zip(names[1:-1], quantiles[1:-1], cycle(OTHERS), strict=False):
                 draw_median(axes, future, other, name, colour)
+            if case.total:
+                draw_marks(axes, future, {str(level): found[0, window, 0] for level, found in levels.items()})
+            else:
+                axes.axvline(stamps[origin - first - 1], color=GREY, linewidth=0.6, linestyle=":")
         style(axes, series.item_id, 40)
         if len(names) > 1 and np.isfinite(ratio):
             axes.set_title(f"CRPS / naive {ratio:.2f}", loc="right", fontsize="medium")
     add_legend(figure)
     save(figure, target)
+
+
+def draw_past_totals(axes: Axes, series: Series, horizon: int, origin: int, label: str) -> int:
+    """The sums of whole horizons that meet at `origin`, each at its last stamp. Returns where they begin."""
+    first = origin - horizon * min(origin // horizon, PAST_TOTALS)
+    values = without_faults(series.values, len(series.values))[first:]
+    totals = values.reshape(-1, horizon).sum(axis=1, dtype=np.float64)
+    stamps = time_axis(axes, series, len(values), horizon)[horizon - 1 : len(values) : horizon]
+    axes.plot(stamps, totals, color=INK, linewidth=1, marker=".", label=label, zorder=3)
+    axes.set_ylabel(f"total of {horizon:,} points")
+    return first if len(values) else max(origin - 1, 0)
+
+
+def draw_marks(axes: Axes, stamp: np.ndarray, columns: Mapping[str, float]) -> None:
+    """What the user asked of a total. The fan shows the median, and the deciles that are given by default."""
+    shown = set(map(str, QUANTILES))
+    asked = [name for name in columns if name not in (shown if shown <= set(columns) else {"0.5"})]
+    for name, colour in zip(asked, cycle(OTHERS[::-1]), strict=False):
+        label = name if name == "mean" else f"{name} quantile"
+        axes.plot(stamp, columns[name], "_", color=colour, markersize=14, markeredgewidth=2, label=label)
 
 
 def panels(count: int) -> Figure:

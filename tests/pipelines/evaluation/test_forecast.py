@@ -8,7 +8,6 @@ from matplotlib.image import imread
 
 from kairos import Forecaster
 from pipelines.cli import main
-from pipelines.commands import forecast as command
 
 LEVELS = [f"0.{level}" for level in range(1, 10)]
 
@@ -57,8 +56,8 @@ def test_csv_has_a_row_per_series_and_stamp_and_midnight_keeps_its_time(source, 
 def test_small_pieces_and_batches_give_the_same_file(tmp_path, monkeypatch):
     long_frame(pd.date_range("2024", periods=30), list("abcdefg")).to_csv(tmp_path / "in.csv", index=False)
     assert forecast("seasonal-naive", tmp_path / "in.csv", tmp_path / "a.csv") == 0
-    monkeypatch.setattr("pipelines.commands.future_options.PIECE_POINTS", 200)
-    monkeypatch.setattr(command, "BATCH_SERIES", 2)
+    monkeypatch.setattr("pipelines.forecasting.inputs.PIECE_POINTS", 200)
+    monkeypatch.setattr("pipelines.forecasting.job.BATCH_SERIES", 2)
     assert forecast("seasonal-naive", tmp_path / "in.csv", tmp_path / "b.csv") == 0
     assert (tmp_path / "a.csv").read_text() == (tmp_path / "b.csv").read_text()
 
