@@ -3,10 +3,18 @@
 import codecs
 import re
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 from corpus.readers.time.frequency import canonical
 
@@ -20,6 +28,7 @@ class ReadOptions(BaseModel):
 
     time_column: str | None = None
     id_columns: Names | None = Field(default=None, validation_alias=AliasChoices("id_columns", "id_column"))
+    no_id: bool | None = None  # the same as no id columns
     value_columns: Names | None = Field(
         default=None, validation_alias=AliasChoices("value_columns", "value_column")
     )
@@ -30,7 +39,8 @@ class ReadOptions(BaseModel):
     past_columns: Names | None = Field(default=None, validation_alias=AliasChoices("past_columns", "past"))
     known_columns: Names | None = Field(default=None, validation_alias=AliasChoices("known_columns", "known"))
     freq: str | None = None
-    aggregate: Literal["mean", "sum", "min", "max", "first", "last"] | None = None
+    aggregate: Literal["mean", "sum", "count", "min", "max", "first", "last"] | None = None
+    absent: Literal["zero", "gap"] | None = None
     max_gap: int | None = Field(default=None, ge=1)
     sep: str | None = None
     decimal: Literal[".", ","] | None = None
@@ -41,9 +51,24 @@ class ReadOptions(BaseModel):
     missing_values: Names = ()
     encoding: str | None = None
     join_files: bool | None = None
+    sheets: Names | None = Field(default=None, validation_alias=AliasChoices("sheets", "sheet"))
     # What a forecast knows beside the file. Users do not set these.
     future_columns: Names | None = None  # of its table of the future
+    future_blanks: Names | None = None  # the columns of that table in which every cell is empty
     future_rows: int | None = None  # its horizon
+
+    @property
+    def summed(self) -> bool:
+        return self.aggregate in ("sum", "count")
+
+    @model_validator(mode="before")
+    @classmethod
+    def without_ids(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not given.get("no_id"):
+            return given
+        if given.get("id_columns") or given.get("id_column"):
+            raise ValueError("give --no-id or --id-column, not both")
+        return given | {"id_columns": ()}
 
     @field_validator("freq")
     @classmethod
@@ -75,6 +100,10 @@ class ReadOptions(BaseModel):
             raise ValueError(f"{name!r} is not an encoding; use a name such as cp1252 or utf-16") from error
 
 
+class LeftOut(str):
+    """A note about values that were not read. A caller who does not collect notes is warned of it."""
+
+
 def with_keywords(message: str) -> str:
     """A message for Python callers: each flag that it offers becomes the keyword."""
 
@@ -83,11 +112,10 @@ def with_keywords(message: str) -> str:
         known = [each for each in (name, f"{name}s", f"{name}_columns") if each in ReadOptions.model_fields]
         return f"{known[0]}{'=False' if flag[1] else ''}" if known else flag[0]
 
-    return re.sub(
-        r"--(no-)?([a-z][a-z-]*)",
-        keyword,
-        message.replace("--future", "future_df").replace("--holidays", "holidays"),
-    )
+    for flag, spelled in {"--future": "future_df", "--holidays": "holidays", "--no-id": "no_id=True"}.items():
+        message = message.replace(flag, spelled)
+    message = re.sub(r"--(absent|aggregate|freq) (zero|gap|sum|count|mean|D|h)\b", r'\1="\2"', message)
+    return re.sub(r"--(no-)?([a-z][a-z-]*)", keyword, message)
 
 
 def listed(names: Sequence[str], limit: int = 5) -> str:

@@ -16,6 +16,7 @@ from corpus.readers.formats.blocks import Block, Container, bundles
 from corpus.readers.formats.memory import InMemory
 from corpus.readers.formats.time300b import RawJob, raw_jobs
 from corpus.readers.layouts.joining import SHARD_FILE, families, table_jobs
+from corpus.readers.layouts.listings import find_listings
 from corpus.readers.layouts.row_per_series import RowsJob, SeriesFile, repeated_ids
 from corpus.readers.layouts.row_per_stamp import TableJob
 from corpus.readers.layouts.series_columns import SeriesColumns, series_columns
@@ -25,7 +26,7 @@ from corpus.readers.sources import find_files, natural
 from corpus.readers.time.grid import Gapped, with_gaps
 from corpus.series import Series
 
-READER_VERSION = 2  # in every key: raise it when the same bytes start to give other series
+READER_VERSION = 3  # in every key: raise it when the same bytes start to give other series
 PIECE_POINTS = 8_000_000  # 64 MB as float64, and a second or two of work
 
 ReadJob = RowsJob | TableJob | RawJob
@@ -61,7 +62,8 @@ def read_series(
     settings, notes = ReadOptions(**options), [] if notes is None else notes
     failures: list[BadFile] = []
     # Cutting a table costs a second pass over it, and one process gains nothing from small pieces but memory.
-    jobs = _jobs(find_files(path, notes, failures), settings, PIECE_POINTS, 4 * PIECE_POINTS, failures)
+    files = find_files(path, notes, failures, settings)
+    jobs = _jobs(files, settings, PIECE_POINTS, 4 * PIECE_POINTS, notes, failures)
     if failures:
         raise failures[0]
     for job, _ in jobs:
@@ -89,9 +91,8 @@ def plan_source(
 ) -> SourcePlan:
     """Cut large files and gather small ones. A file that cannot be opened is listed in `failures`."""
     options, plan = options or ReadOptions(), SourcePlan([], [], [])
-    jobs = _jobs(
-        find_files(source, plan.notes, plan.failures), options, piece_points, piece_points, plan.failures
-    )
+    files = find_files(source, plan.notes, plan.failures, options)
+    jobs = _jobs(files, options, piece_points, piece_points, plan.notes, plan.failures)
     files = list(dict.fromkeys(file.stored for job, _ in jobs for file in job.files))
     with ThreadPoolExecutor(PLANNING_THREADS) as pool:
         identity = dict(zip(files, pool.map(File.identity, files), strict=True))
@@ -173,7 +174,12 @@ def _open(file: File, options: ReadOptions, limit: int) -> Opened | BadFile:
 
 
 def _jobs(
-    files: list[File], options: ReadOptions, limit: int, table_limit: int, failures: list[BadFile]
+    files: list[File],
+    options: ReadOptions,
+    limit: int,
+    table_limit: int,
+    notes: list[str],
+    failures: list[BadFile],
 ) -> list[tuple[ReadJob, int]]:
     folders = defaultdict(list)
     for file in files:
@@ -192,6 +198,8 @@ def _jobs(
         results = list(pool.map(lambda file: _open(file, options, limit), files))
     failures += [result for result in results if isinstance(result, BadFile)]
     opened = [result for result in results if not isinstance(result, BadFile)]
+    listings = find_listings([one[:2] for one in opened if one[1] and not one[2]], options, notes)
+    opened = [one for one in opened if one[0].file not in listings]
     # Writers leave shards without rows, which is no fault where other shards have some.
     filled = any(blocks for _, blocks, _ in opened)
     for container, blocks, _ in opened:

@@ -36,6 +36,13 @@ DAMAGE = (
 PLANNING_THREADS = 8  # planning waits on storage, not on the processor
 CLOCK_TICK = 0.02  # seconds within which two writes may give a file the same dates
 FIRST_READ, LONGEST_READ = 2**16, 2**23  # bytes; a remote stream's reads grow while they follow one another
+NOT_UTF8 = (
+    "the text is not UTF-8; name its encoding, as in --encoding cp1252 for Western Europe and the Americas, "
+    "cp1250 for Central Europe, cp1251 for Cyrillic, cp932 for Japanese or gbk for Chinese"
+)
+NOT_AS_NAMED = (
+    "the text does not fit that encoding; give --encoding the one that it was saved in, or save it as UTF-8"
+)
 
 # A parser may swallow an outage and report damage instead, as zipfile does, so it is noted here by URL.
 _outages: dict[str, StoreUnreachable] = {}
@@ -213,7 +220,7 @@ class File:
                 raise
             except UnicodeError as error:
                 raise UserError(
-                    "the text is not UTF-8; name its encoding, as in --encoding cp1252"
+                    NOT_UTF8 if getattr(error, "encoding", "") == "utf-8" else NOT_AS_NAMED
                 ) from error
             except (pa.ArrowNotImplementedError, NotImplementedError) as error:
                 raise UserError(

@@ -14,8 +14,8 @@ from corpus.files import hub
 from corpus.files.stores import FIRST_CONTACT, is_local, locate, patiently
 from corpus.files.urls import public
 from corpus.readers.formats import FORMATS
-from corpus.readers.formats.excel import WORKBOOKS, is_workbook, sheets
-from corpus.readers.options import listed
+from corpus.readers.formats.excel import WORKBOOKS, Sheet, is_workbook, sheets
+from corpus.readers.options import ReadOptions, listed
 from corpus.readers.source_file import COMPRESSIONS, BadFile, File, Inner, archive
 
 SUFFIXES = (*FORMATS, *WORKBOOKS, ".zip")
@@ -42,10 +42,15 @@ def dataset_name(source: str | os.PathLike[str]) -> str:
     return name or "data"
 
 
-def find_files(source: str | os.PathLike[str], notes: list[str], failures: list[BadFile]) -> list[File]:
+def find_files(
+    source: str | os.PathLike[str],
+    notes: list[str],
+    failures: list[BadFile],
+    options: ReadOptions | None = None,
+) -> list[File]:
     """The data files of a file, folder tree, glob or URL, in order of name."""
     url, shown = os.fspath(source), public(os.fspath(source))
-    fs, root = locate(url)
+    (fs, root), options = locate(url), options or ReadOptions()
     try:
         if hub.is_repository(url):
             root = patiently(lambda: hub.pinned(fs, root), url, FIRST_CONTACT)
@@ -56,7 +61,7 @@ def find_files(source: str | os.PathLike[str], notes: list[str], failures: list[
             info = patiently(lambda: fs.info(root), url, FIRST_CONTACT)
         if info.get("type") == "file":
             file = File.listed(fs, root, info, posixpath.basename(shown), shown)
-            return list(_unpacked([file], True, notes, failures))
+            return list(_unpacked([file], True, options, notes, failures))
         found = patiently(lambda: _list(fs, root), url, FIRST_CONTACT)
     except FileNotFoundError:
         raise UserError(f"{shown}: no such file or folder") from None
@@ -73,7 +78,7 @@ def find_files(source: str | os.PathLike[str], notes: list[str], failures: list[
     files = [
         File.listed(fs, path, found[path], name, posixpath.join(folder, name)) for path, name in names.items()
     ]
-    data = list(_unpacked(_data_files(files, notes), False, notes, failures))
+    data = list(_unpacked(_data_files(files, notes), False, options, notes, failures))
     if not data and not failures:
         raise UserError(f"{shown}: no data files here ({', '.join(SUFFIXES)})")
     return data
@@ -99,19 +104,28 @@ def _data_files(files: list[File], notes: list[str]) -> list[File]:
     return data
 
 
-def _unpacked(files: list[File], alone: bool, notes: list[str], failures: list[BadFile]) -> Iterator[File]:
+def _unpacked(
+    files: list[File], alone: bool, options: ReadOptions, notes: list[str], failures: list[BadFile]
+) -> Iterator[File]:
     """The files, with each archive replaced by its tables and each workbook by its sheets."""
     for file in files:
         try:
             with file.parsing():
                 if is_workbook(file):
-                    inner = sheets(file, notes)
+                    inner = sheets(file, options, notes)
                 elif file.suffix == ".zip":
-                    inner = list(_unpacked(_data_files(_members(file), notes), False, notes, failures))
+                    members = _data_files(_members(file), notes)
+                    inner = list(_unpacked(members, False, options, notes, failures))
                 else:
                     inner = [file]
                 if not inner and alone and not failures:
                     raise UserError("no series here: it holds no table of numbers")
+                if (
+                    options.sheets
+                    and alone
+                    and not (failures or any(isinstance(one, Sheet) for one in inner))
+                ):
+                    raise UserError("it is no workbook; leave out --sheet")
         except BadFile as error:
             failures.append(error)
         else:
@@ -120,12 +134,12 @@ def _unpacked(files: list[File], alone: bool, notes: list[str], failures: list[B
 
 
 def _members(file: File) -> list[File]:
-    """An archive's files. One archive within another is not opened."""
+    if isinstance(file, Inner) and isinstance(file.outer, Inner):  # an archive can even hold itself
+        raise UserError("archives are opened two deep, and this is the third; unpack it first")
     found = archive(file).find("", detail=True)
     return [
         Inner(file.fs, path, f"{file.name}/{path}", f"{file.shown}/{path}", found[path]["size"], outer=file)
         for path in sorted(found, key=natural)
-        if not path.lower().endswith(".zip")
     ]
 
 

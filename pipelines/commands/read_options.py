@@ -28,6 +28,9 @@ def add_read_arguments(parser: argparse.ArgumentParser, roles: bool = True) -> N
 
     add("time-column", "NAME", "the stamps; DATE+TIME joins two columns")
     repeated("id-column", "NAME", "tells the series of a long table apart")
+    group.add_argument(
+        "--no-id", action="store_true", default=None, help="no column is an id: a log gives its total"
+    )
     repeated("value-column", "NAME", "holds values to read")
     repeated("ignore-column", "NAME", "is left out")
     for name, purpose in ROLES.items() if roles else ():
@@ -40,7 +43,8 @@ def add_read_arguments(parser: argparse.ArgumentParser, roles: bool = True) -> N
             dest=f"{name}_columns",
         )
     add("freq", "ALIAS", "resample stamped rows to this frequency, or label other series with it")
-    add("aggregate", "HOW", "combines rows that share a step: mean (default), sum, min, max, first or last")
+    add("aggregate", "HOW", "combines a step's rows: mean (default), sum, count, min, max, first or last")
+    add("absent", "zero|gap", "what a step without a row is: no sales, or not measured")
     add("max-gap", "STEPS", "cut a series where more steps than this are absent", type=int)
     add("sep", "CHAR", "separates the cells of a text table")
     add("decimal", "MARK", "the decimal mark, a point or a comma")
@@ -51,6 +55,7 @@ def add_read_arguments(parser: argparse.ArgumentParser, roles: bool = True) -> N
     repeated("missing-value", "TEXT", "a word or number that marks a gap")
     add("encoding", "NAME", "of text files (default: UTF-8)")
     switch("join-files", "whether files with the same columns continue each other")
+    repeated("sheet", "NAME", "the sheet of a workbook to read")
 
 
 def read_options(args: argparse.Namespace) -> dict[str, Any]:

@@ -187,6 +187,9 @@ def _header_row(above: list[list[str]], runs: list[int], width: int, kind: Kind)
     before the header's run of rows begins. Units are in that run, below the header.
     """
     filled = [sum(map(bool, row)) for row in above]
+    for at, row in enumerate(above[:-3]):  # names beside an empty corner, over rows such as Unit and Begins
+        if not row[0] and len({*row}) == len(row) == width and all(each[0] for each in above[at + 1 :]):
+            return at
 
     def rank(at: int) -> tuple[bool, bool, int, int]:
         row = above[at]

@@ -4,23 +4,34 @@ import csv
 import io
 import re
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import date, timedelta
 from functools import lru_cache
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
-from python_calamine import CalamineWorkbook, SheetTypeEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from corpus.errors import UserError
+from corpus.readers.formats.excel_cells import check_cells
 from corpus.readers.numbers import is_number
-from corpus.readers.options import listed
+from corpus.readers.options import ReadOptions, listed
 from corpus.readers.source_file import File, Inner, archive
+from corpus.readers.time.parsing import is_stamp
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 LARGEST_WORKBOOK = 1 << 30  # bytes, unpacked: about 25M cells, all of which are held in memory
 
 
+class Converted(NamedTuple):
+    text: bytes = b""  # empty unless the sheet holds a table
+    has_numbers: bool = False
+    hidden: bool = False
+    unsaved: str | None = None  # the first cell whose formula has no saved value
+
+
 @dataclass(frozen=True, kw_only=True)
 class Sheet(Inner):
+    asked: tuple[str, ...] | None  # the sheets that were named, with which this one is converted
+
     @property
     def suffix(self) -> str:
         return ".csv"
@@ -30,7 +41,7 @@ class Sheet(Inner):
         return None
 
     def open(self, read_ahead: bool = True) -> IO[bytes]:
-        return io.BytesIO(_as_csv(self.outer)[self.path])
+        return io.BytesIO(_converted(self.outer, self.asked)[self.path].text)
 
 
 def is_workbook(file: File) -> bool:
@@ -40,42 +51,87 @@ def is_workbook(file: File) -> bool:
     )
 
 
-def sheets(file: File, notes: list[str]) -> list[File]:
-    """The sheets that hold a table of numbers."""
-    tables = _as_csv(file)
-    if others := [name for name, text in tables.items() if not text]:
+def sheets(file: File, options: ReadOptions, notes: list[str]) -> list[File]:
+    """The sheets that were named, or else the visible ones that hold a table of numbers."""
+    found = _converted(file, options.sheets)
+    tables = [name for name, one in found.items() if one.has_numbers or options.aggregate == "count"]
+    tables = [name for name in tables if found[name].text]
+    for name, sheet in found.items():
+        if sheet.unsaved:
+            problem = (
+                f"sheet {name!r} has formulas without saved values, from {sheet.unsaved} on, which are read "
+                "as empty cells; open the workbook in a spreadsheet program and save it"
+            )
+            if not tables:
+                raise UserError(problem)
+            notes.append(problem)
+    if hidden := [name for name, sheet in found.items() if sheet.hidden]:
+        problem = f"hidden sheets were not read: {listed(hidden)}; name one with --sheet to read it"
+        if not tables:
+            raise UserError(problem)
+        notes.append(problem)
+    if others := [name for name in found if name not in (*tables, *hidden)]:
         notes.append(f"sheets without a table of numbers: {listed(others)}")
     return [
-        Sheet(file.fs, name, f"{file.name}/{name}", f"{file.shown}/{name}", len(text), outer=file)
-        for name, text in tables.items()
-        if text
+        Sheet(
+            file.fs,
+            name,
+            f"{file.name}/{name}",
+            f"{file.shown}/{name}",
+            len(found[name].text),
+            outer=file,
+            asked=options.sheets,
+        )
+        for name in tables
     ]
 
 
 @lru_cache(maxsize=8)
-def _as_csv(file: File) -> dict[str, bytes]:
+def _converted(file: File, asked: tuple[str, ...] | None) -> dict[str, Converted]:
     unpacked = file.size if file.suffix == ".xls" else archive(file).du("")
     if unpacked > LARGEST_WORKBOOK:
         raise UserError(
             f"the workbook is over the limit of {LARGEST_WORKBOOK >> 30} GB unpacked; save it as CSV"
         )
-    tables = {}
+    found = {}
     with file.open() as stream, CalamineWorkbook.from_filelike(stream) as book:
-        for sheet in book.sheets_metadata:
-            rows = (
-                book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python()
-                if sheet.typ == SheetTypeEnum.WorkSheet
-                else []
-            )
-            cells = [[_spelled(cell) for cell in row] for row in rows]
-            text = io.StringIO()
-            # A cover sheet has a number here and there; a table has them in much of its length, or across.
-            numbers = [sum(map(is_number, row[:30])) for row in cells[:200]]
-            length = min(200, sum(map(any, cells)))
-            if sum(map(bool, numbers)) >= max(1 if max(numbers, default=0) > 8 else 2, length // 4):
-                csv.writer(text).writerows(cells)
-            tables[sheet.name] = text.getvalue().encode()
-    return tables
+        if absent := [name for name in asked or () if name not in book.sheet_names]:
+            raise UserError(f"there is no sheet {absent[0]!r}; the sheets are {listed(book.sheet_names, 12)}")
+        for sheet in (each for each in book.sheets_metadata if not asked or each.name in asked):
+            if not asked and sheet.visible != SheetVisibleEnum.Visible:
+                found[sheet.name] = Converted(hidden=True)
+            elif sheet.typ == SheetTypeEnum.WorkSheet:
+                unsaved = check_cells(file, sheet.name) if file.suffix in (".xlsx", ".xlsm") else None
+                merges = file.suffix != ".ods"
+                rows = _rows(book.get_sheet_by_name(sheet.name, load_merged_cells=merges), merges)
+                found[sheet.name] = _as_csv(rows)._replace(unsaved=unsaved)
+    return found
+
+
+def _rows(sheet: CalamineSheet, merges: bool) -> list[list[Any]]:
+    """A cell that is merged down over rows of data stands in each of them."""
+    rows, (top, left) = sheet.to_python(), sheet.start or (0, 0)
+    for (first, column), (last, _) in sheet.merged_cell_ranges if merges else ():
+        if 0 <= first - top < len(rows) and 0 <= column - left < sheet.width:
+            for row in rows[first - top + 1 : last - top + 1]:
+                if any(isinstance(cell, float | int | date) or is_stamp(str(cell)) for cell in row):
+                    row[column - left] = rows[first - top][column - left]
+    return rows
+
+
+def _as_csv(rows: list[list[Any]]) -> Converted:
+    """A cover sheet has a number or a date here and there; a table, in much of its length, or across."""
+    cells = [[_spelled(cell) for cell in row] for row in rows]
+    some = [row[:30] for row in cells if any(row)]
+    some = some[:: len(some) // 200 + 1]
+    numbers = [sum(map(is_number, row)) for row in some]
+    data = sum(bool(count) or any(map(is_stamp, row)) for count, row in zip(numbers, some, strict=True))
+    fewest = 1 if max(numbers, default=0) > 8 else 2
+    if data < max(fewest, len(some) // 4):
+        return Converted()
+    text = io.StringIO()
+    csv.writer(text).writerows(cells)
+    return Converted(text.getvalue().encode(), sum(map(bool, numbers)) >= fewest)
 
 
 def _spelled(cell: Any) -> str:

@@ -109,7 +109,7 @@ def as_clocks(column: pa.Array) -> pa.Array | None:
 @lru_cache(maxsize=1024)
 def is_stamp(cell: str) -> bool:
     """Whether text spells a date. A bare number never does."""
-    if len(cell) > 80 or not re.search(r"\d\d", cell) or is_number(cell):
+    if len(cell) > 80 or not re.search(r"\d\d", cell) or is_number(cell) or is_clock(cell):
         return False
     for pattern, replacement in RESPELL:
         cell = re.sub(pattern, replacement, cell)

@@ -1,0 +1,63 @@
+"""Tables that only describe the others in a workbook or an archive: contents pages, lists of stations."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Sequence
+
+from corpus.errors import UserError
+from corpus.readers.cells import as_text, distinct, is_text
+from corpus.readers.layouts.names import ID_NAME, IDENTIFIER_NAME
+from corpus.readers.layouts.row_per_stamp import FileBlocks
+from corpus.readers.layouts.tables import as_columns, data_rows, read_blocks
+from corpus.readers.numbers import holds_numbers
+from corpus.readers.options import ReadOptions, listed
+from corpus.readers.source_file import File, Inner
+
+
+def find_listings(tables: Sequence[FileBlocks], options: ReadOptions, notes: list[str]) -> set[File]:
+    """Some table of the workbook or archive is always left, and a sheet that was named is never one."""
+    found: set[File] = set()
+    packed: dict[File, list[FileBlocks]] = {}
+    for container, blocks in tables:
+        if isinstance(container.file, Inner) and not options.sheets:
+            packed.setdefault(container.file.stored, []).append((container, blocks))
+    for parts in (parts for parts in packed.values() if len(parts) > 1):
+        headers = Counter(tuple(container.schema.names) for container, _ in parts)
+        names = {name for header in headers for name in header}
+        names |= {posixpath.splitext(posixpath.basename(container.file.name))[0] for container, _ in parts}
+        listings = {
+            container.file
+            for container, blocks in parts
+            if headers[tuple(container.schema.names)] == len(blocks) == 1
+            and _is_listing((container, blocks), names, options)
+        }
+        found |= listings if len(listings) < len(parts) else set()
+    if found:
+        shown = listed(sorted(file.name for file in found))
+        notes.append(f"tables that list things, with no series over time, were not read: {shown}")
+    return found
+
+
+def _is_listing(part: FileBlocks, names: set[str], options: ReadOptions) -> bool:
+    """A row for each thing: without stamps, with one for each id, or naming other tables or their columns."""
+    container, blocks = part
+    try:
+        head = next(read_blocks(container, blocks, container.schema.names[:30]))[1].slice(0, 200)
+        rows = data_rows(as_columns([head]), ReadOptions(day_first=options.day_first), (), [])
+    except UserError:
+        return False  # reading the table will say what is wrong with it
+    if rows is None:
+        return False
+    labels = [
+        column
+        for name, column in rows.columns.items()
+        if name not in rows.roles.time
+        and is_text(column.type)
+        and distinct(column) == len(column)
+        and (ID_NAME.fullmatch(name) or IDENTIFIER_NAME.search(name) or not holds_numbers(column, options))
+    ]
+    if any(2 * len(names & {*as_text(column).to_pylist()}) > len(column) for column in labels):
+        return True
+    if len(head) == 200 and rows.stamps:  # the head of a long table may show each id only once
+        return False
+    return bool(labels) and (not rows.stamps or not rows.grouping.steps.any())
