@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from pipelines.imports import importing
 from pipelines.terminal import cause
 
 COMMANDS = {
@@ -34,7 +35,8 @@ class Parser(argparse.ArgumentParser):
 def run_command(name: str, arguments: Sequence[str]) -> int:
     """Run one subcommand and return its exit status. Only that command's modules are imported."""
     try:
-        command = importlib.import_module(f"pipelines.commands.{name}")
+        with importing():
+            command = importlib.import_module(f"pipelines.commands.{name}")
         parser = Parser(prog=f"kairos {name}", description=COMMANDS[name])
         command.add_arguments(parser)
         return command.run(parser.parse_args(arguments)) or 0

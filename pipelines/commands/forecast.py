@@ -21,13 +21,14 @@ from pipelines.forecasting.files import forecast_writer
 from pipelines.forecasting.inputs import Inputs, plan_inputs
 from pipelines.forecasting.models import Model, add_model_arguments, add_output_arguments, forecast_settings
 from pipelines.forecasting.processes import processes
-from pipelines.forecasting.tally import FIRST, Tally
+from pipelines.imports import importing
 from pipelines.options import positive
 from pipelines.outputs import check_output, create, csv_bytes, reading_lines, some, split_path
 from pipelines.terminal import progress, say
 
 if TYPE_CHECKING:
     from pipelines.forecasting.job import Job
+    from pipelines.forecasting.tally import Tally
 
 SKIPPED = ".skipped.csv"  # after the output's name
 
@@ -40,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="FILE.csv", required=True, help="the forecasts, as .csv or .parquet")
     add_output_arguments(parser)
     add("--mean", action="store_true", help="add a column of means, which can be summed")
-    add("--plot", metavar="FILE.png", help=f"fan charts of the first {FIRST} series")
+    add("--plot", metavar="FILE.png", help="fan charts of the first few series")
     add("--series", metavar="ID", action="append", help="only this series (repeatable)")
     add("--season", type=positive, help="seasonal-naive's period (default: by frequency)")
     add_future_arguments(parser)
@@ -62,6 +63,7 @@ def run(args: argparse.Namespace) -> None:
 
     from pipelines.forecasting.on_cores import forecast_on_cores
     from pipelines.forecasting.on_ray import forecast_on_ray, remove_parts
+    from pipelines.forecasting.tally import FIRST, Tally
 
     if on_ray:
         parts = forecast_on_ray(job, model, inputs.sources, args.future, args.out, args.workers, args.device)
@@ -103,9 +105,9 @@ def prepare(args: argparse.Namespace, on_ray: bool) -> tuple[Job, Model, Inputs]
     options = ReadOptions(**read_options(args), future_rows=args.horizon)
     with processes(1) as submit, progress("planning", None):
         planned = submit(plan_inputs, args.file, args.future, options)
-
-        from kairos.forecasting.outputs import MAX_HORIZON, Outputs
-        from pipelines.forecasting.job import Job
+        with importing():
+            from kairos.forecasting.outputs import MAX_HORIZON, Outputs
+            from pipelines.forecasting.job import Job
 
         if args.horizon > MAX_HORIZON:
             raise UserError(f"the horizon can be at most {MAX_HORIZON:,}, not {args.horizon:,}")

@@ -20,11 +20,12 @@ from corpus.errors import UserError
 from corpus.readers.time import calendars, frequency
 from kairos.config import Rollout
 from kairos.covariates import Covariates
-from kairos.forecasting.notes import Notes
 from kairos.forecasting.seasonal_naive import seasonal_naive
+from pipelines.imports import importing
 from pipelines.options import add_device_argument
 
 if TYPE_CHECKING:
+    from kairos.forecasting.notes import Notes
     from kairos.forecasting.outputs import Outputs
     from kairos.model.network import KairosModel
 
@@ -48,8 +49,9 @@ class Model:
     """A trained model or the baseline, with the settings that it forecasts under."""
 
     def __init__(self, source: str, settings: ForecastSettings) -> None:
-        from kairos import Forecaster
-        from kairos.training.memory import keep_freed_memory
+        with importing():
+            from kairos import Forecaster
+            from kairos.training.memory import keep_freed_memory
 
         self.source, self.settings = source, settings
         self.forecaster: Forecaster | None = None

@@ -173,7 +173,7 @@ def time_axis(axes: Axes, series: Series, shown: int, horizon: int) -> np.ndarra
     stamps = frequency.stamps(series, first, shown + horizon)
     if not isinstance(stamps, pd.DatetimeIndex):
         return stamps.to_numpy()
-    locator = dates.AutoDateLocator(maxticks=8, tz=stamps.tz)
+    locator = dates.AutoDateLocator(minticks=3, maxticks=8, tz=stamps.tz)
     axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, tz=stamps.tz))
     return dates.date2num(stamps.tz_convert(None) if stamps.tz else stamps)
 

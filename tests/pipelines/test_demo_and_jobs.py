@@ -60,7 +60,7 @@ def test_the_demo_builds_trains_forecasts_and_scores_and_a_second_one_redoes_no_
     assert "already finished" in capsys.readouterr().out
 
 
-def test_the_jobs_build_generate_train_and_evaluate(job, tmp_path):
+def test_the_jobs_build_generate_train_evaluate_and_forecast(job, tmp_path):
     assert job("build_corpus.py") == 0
     names = [dataset.name for dataset in Corpus.open("out/demo/corpus").manifest.datasets]
     assert names == ["m1", "m3", "synthetic", "tourism"]
@@ -72,6 +72,8 @@ def test_the_jobs_build_generate_train_and_evaluate(job, tmp_path):
     assert job("pretrain.py", f"corpus --out run --no-ray --recipe {write_recipe(tmp_path, 2)}") == 0
     assert job("evaluate.py", "run --backtest s --horizon 4 --workers 1 --out scores.csv") == 0
     assert "composite" in Path("scores.csv").read_text()
+    assert job("forecast.py", "run s --horizon 4 --out forecast.csv") == 0
+    assert len(pd.read_csv("forecast.csv")) == 3 * 4
 
 
 @pytest.mark.parametrize(
@@ -83,6 +85,7 @@ def test_the_jobs_build_generate_train_and_evaluate(job, tmp_path):
         ("pretrain.py", "absent --out run"),
         ("mix.py", "absent --target absent.csv --out mix.toml"),
         ("evaluate.py", "absent --gift-eval absent"),
+        ("forecast.py", "seasonal-naive absent.csv --horizon 1 --out forecast.csv"),
     ],
 )
 def test_a_job_fails_when_its_command_does(job, script, options, capsys):

@@ -251,3 +251,51 @@ def test_the_saved_history_keeps_the_stamps_of_a_six_day_week(tmp_path):
     assert pd.read_csv(tmp_path / "s.csv").MAE.item() == 0
     (history,) = read_series(tmp_path / "history.parquet")
     assert frequency.stamps(history, 0, len(history.values)).tolist() == days[:-18].tolist()
+
+
+@pytest.mark.parametrize("total", [False, True])
+def test_each_level_is_scored_from_the_forecasts_that_are_saved(sales, tmp_path, make_model, capsys, total):
+    sales.iloc[-8, 0] = np.nan
+    sales.to_csv(tmp_path / "sales.csv")
+    model, options = make_model(), ["--quantiles", 0.95, 0.5, *["--total"] * total]
+    files = [
+        "--save-forecasts",
+        tmp_path / "f.csv",
+        "--out",
+        tmp_path / "s.csv",
+        "--plot",
+        tmp_path / "p.png",
+    ]
+    assert backtest(model, tmp_path, *options, *files) == 0
+    saved, scores = pd.read_csv(tmp_path / "f.csv"), pd.read_csv(tmp_path / "s.csv", index_col=[0, 1])
+    own = saved.query("item_id == 'a' and model == 'tiny'")
+    last, expected = own[own.window == own.window.max()], sales.a[-6:]
+    asked = Forecaster.load(model).predict([sales.a[:-6]], 6, quantiles=[0.95, 0.5], total=total)
+    np.testing.assert_allclose(last.iloc[:, 6:].T, asked[0], rtol=1e-4)
+    assert last.actual.tolist() == ([expected.sum()] if total else expected.tolist())
+    assert (last.step.iloc[-1], last.timestamp.iloc[-1]) == (6, "2023-12-01")
+    assert len(own) == (2 if total else 18)  # a window with a gap has no total
+
+    saved, printed = saved.dropna(), " ".join(capsys.readouterr().out.split())
+    for level in (0.95, 0.5):
+        excess = saved.actual - saved[str(level)]
+        found = pd.DataFrame({"below": excess <= 0, "loss": np.maximum(level * excess, (level - 1) * excess)})
+        by_series = found.groupby([saved.item_id, saved.model]).mean().loc[scores.index]
+        np.testing.assert_allclose(scores[[f"at or below {level}", f"pinball {level}"]], by_series)
+        for name, (below, loss) in found.groupby(saved.model).mean().iterrows():
+            assert f"{level} {name} {below:.1%} {loss:.3f}" in printed
+
+
+def test_a_note_counts_the_first_models_series_and_not_their_windows(
+    sales, tmp_path, make_model, monkeypatch, capsys
+):
+    predict = Forecaster.predict
+
+    def noting(self, histories, horizon, notes, ids, **options):
+        for item_id in ids if notes else ():
+            notes.add("seen", item_id)
+        return predict(self, histories, horizon, **options)
+
+    monkeypatch.setattr(Forecaster, "predict", noting)
+    assert backtest(make_model(), tmp_path, "--compare", make_model("other", seed=1)) == 0
+    assert "note: seen: 2 series (a, =b)\n" in capsys.readouterr().out

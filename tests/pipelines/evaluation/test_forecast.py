@@ -157,3 +157,8 @@ def test_a_code_for_no_reading_is_marked_and_does_not_flatten_a_picture():
     draw_values(axes, np.arange(100), values, "history")
     assert 18 < axes.get_ylim()[0] < 19
     assert axes.lines[1].get_xdata().tolist() == [70]
+
+
+def test_the_command_can_begin_to_plan_before_torch_is_imported():
+    script = "import sys, pipelines.commands.forecast; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
