@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 
 from corpus.errors import UserError
-from corpus.readers.cells import Columns, filled
+from corpus.readers.cells import Columns, distinct, filled
 from corpus.readers.formats import open_file
 from corpus.readers.layouts.column_roles import resolve
-from corpus.readers.layouts.covariates import category_codes, covariate_numbers
+from corpus.readers.layouts.covariates import category_codes, covariate_numbers, is_flag
 from corpus.readers.layouts.names import ROW_NUMBER_NAME, TARGET_NAMES
 from corpus.readers.layouts.tables import as_columns, ids_of, read_blocks, stamped_rows
 from corpus.readers.layouts.time_columns import find_time
@@ -79,12 +79,17 @@ class Future:
         if not self.keys:
             self._index(members[0].origin)
         self.extended.add(members[0].origin.key)
-        members = self._with_empty_rows(members)
+        members = self._meeting_it(list(map(self._with_role, members)), horizon)
         target = members[0]
         names = {member: self._column(member.origin.column) for member in members if member.origin}
         if strays := [name for name in self.known if name not in (*self.keys, *names.values())]:
             raise UserError(
                 f"{self.name} has {listed(strays)}, which the history of {target.item_id!r} lacks"
+            )
+        if not any(member.role == "known" for member in members):
+            raise UserError(
+                f"{self.name} has no covariate column with values; add the history's columns that are known "
+                "in advance, and name the one to forecast with --target, or leave out --future"
             )
         rows, steps = self._rows(target, horizon)
         extended = []
@@ -92,31 +97,37 @@ class Future:
             if member.role == "known" and name is None:
                 raise UserError(f"{self.name} has no column {member.origin and member.origin.column!r}")
             if member.role == "known" and name:
-                ahead = self._values(member, name, rows, steps, horizon)
-                member = replace(member, values=np.r_[member.values[: len(target.values)], ahead])
+                member = self._continued(member, name, rows, steps, len(target.values), horizon)
             extended.append(member)
         return extended
 
-    def _with_empty_rows(self, members: list[Series]) -> list[Series]:
-        """Last rows without a target are history after all, if this table begins only after them."""
-        length = max(len(member.values) for member in members)
-        if length == len(members[0].values):
+    def _with_role(self, member: Series) -> Series:
+        """An empty column says nothing, unless it is a flag's: then the flag is known to be off."""
+        name = member.origin and self._column(member.origin.column)
+        if member.role != "past" or not name or name in (self.options.past_columns or ()):
+            return member
+        return replace(member, role="known") if is_flag(member.values) else member
+
+    def _meeting_it(self, members: list[Series], horizon: int) -> list[Series]:
+        """Empty steps at the end of the history count as far as this table begins only after them."""
+        target, longest = members[0], max(len(member.values) for member in members)
+        given = len(target.values)
+        if given == longest and not np.isnan(target.values[-1:]).any():
             return members
-        with suppress(UserError):
-            self._rows(members[0], 1)
+        seen = [np.flatnonzero(~np.isnan(one.values)) for one in members if one.role == "target"]
+        observed = max(each.max(initial=0) for each in seen) + 1
+        steps = observed + self._places(target, observed, longest - observed + horizon)[1]
+        steps = steps[steps >= observed]
+        if np.isin(np.arange(given, given + horizon), steps).all() or not len(steps) or steps.min() > longest:
             return members
-        return [
-            replace(one, values=np.r_[one.values, np.full(length - len(one.values), np.nan)])
-            for one in members
-        ]
+        gaps = np.full(longest, np.nan)
+        return [replace(one, values=np.r_[one.values, gaps][: steps.min()]) for one in members]
 
     def _column(self, name: str) -> str | None:
         return next(iter(resolve([name], list(self.columns), required=False)), None)
 
     def _index(self, origin: Origin) -> None:
-        if absent := [name for name in origin.id_columns if not self._column(name)]:
-            raise UserError(f"{self.name} has no column {absent[0]!r} to say which series a row belongs to")
-        ids = resolve(origin.id_columns, list(self.columns))
+        ids = resolve(origin.id_columns, list(self.columns), required=False)
         time = resolve(origin.time_columns, list(self.columns), required=False)
         if len(time) < max(1, len(origin.time_columns)):
             time = find_time(
@@ -139,6 +150,10 @@ class Future:
                         break
         except UserError as error:
             raise UserError(f"{self.name}: {error}") from error
+        shared = not ids and distinct(self.readings[0].instants) == len(self.readings[0])
+        if not shared and (absent := [name for name in origin.id_columns if not self._column(name)]):
+            self.readings = []
+            raise UserError(f"{self.name} has no column {absent[0]!r} to say which series a row belongs to")
         self.keys, everything = (*ids, *time), np.arange(keep.sum())
         self.rows_of = {"": everything}
         if ids:
@@ -146,19 +161,26 @@ class Future:
             self.rows_of = dict(
                 zip(keys.to_pylist(), np.split(grouping.rows(everything), grouping.edges[1:-1]), strict=True)
             )
+            self.rows_of.pop("", None)
 
-    def _rows(self, target: Series, horizon: int) -> tuple[np.ndarray, np.ndarray]:
-        """The target's rows within the horizon, and the step of each."""
+    def _places(self, target: Series, first: int, count: int) -> tuple[np.ndarray, np.ndarray, pd.Index]:
+        """The target's rows; each one's place among some steps, or -1; the stamps from one step before those.
+
+        A table without ids serves every target.
+        """
         assert target.origin
-        rows = self.rows_of.get(target.origin.key if target.origin.id_columns else "")
+        rows = self.rows_of.get(target.origin.key, self.rows_of.get(""))
         if rows is None:
             raise UserError(f"{self.name} has no rows for {target.origin.key!r}")
-        wanted = frequency.stamps(
-            target, len(target.values) - 1, horizon + 1
-        )  # from the history's last stamp
+        wanted = frequency.stamps(target, first - 1, count + 1)
         steps = max(
             (self._steps(wanted, each[rows]) for each in self.readings), key=lambda steps: len(set(steps))
         )
+        return rows, steps, wanted
+
+    def _rows(self, target: Series, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+        """The target's rows within the horizon, and the step of each."""
+        rows, steps, wanted = self._places(target, len(target.values), horizon)
         if len(absent := np.setdiff1d(np.arange(horizon), steps)):
             raise UserError(
                 f"{self.name} has no row for {target.item_id!r} at {wanted[absent[0] + 1]}: it lacks "
@@ -189,16 +211,20 @@ class Future:
         near = np.abs(theirs - ours[nearest]) <= JITTER * (spans.min() if len(spans) else 0)
         return np.where(near, nearest - 1, -1)
 
-    def _values(
-        self, member: Series, name: str, rows: np.ndarray, steps: np.ndarray, horizon: int
-    ) -> np.ndarray:
-        assert member.origin
-        if np.isnan(member.values).all():  # it has no effect to learn, and may have been meant for text
-            return np.full(horizon, np.nan)
-        if member.categorical and member.origin.categories:
-            ahead = np.full(horizon, np.nan)
-            ahead[steps] = category_codes(self.columns[name].take(rows), member.origin.categories)[0]
-            return ahead
+    def _continued(
+        self, member: Series, name: str, rows: np.ndarray, steps: np.ndarray, length: int, horizon: int
+    ) -> Series:
+        """Labels that the history lacks are added to its categories."""
+        origin, ahead = member.origin, np.full(horizon, np.nan)
+        assert origin
+        if member.categorical and origin.categories:
+            ahead[steps], categories = category_codes(self.columns[name].take(rows), origin.categories)
+            origin = origin._replace(categories=categories)
+        elif not np.isnan(member.values).all():  # else it has no effect to learn, and may be meant for text
+            ahead = self._means(name, rows, steps, horizon)
+        return replace(member, values=np.r_[member.values[:length], ahead], origin=origin)
+
+    def _means(self, name: str, rows: np.ndarray, steps: np.ndarray, horizon: int) -> np.ndarray:
         if name not in self.numbers:
             try:
                 self.numbers[name] = covariate_numbers(

@@ -54,12 +54,16 @@ class ReadOptions(BaseModel):
     sheets: Names | None = Field(default=None, validation_alias=AliasChoices("sheets", "sheet"))
     # What a forecast knows beside the file. Users do not set these.
     future_columns: Names | None = None  # of its table of the future
-    future_blanks: Names | None = None  # the columns of that table in which every cell is empty
     future_rows: int | None = None  # its horizon
 
     @property
     def summed(self) -> bool:
         return self.aggregate in ("sum", "count")
+
+    @property
+    def has_values(self) -> bool:
+        """Whether no column of numbers need be found."""
+        return bool(self.value_columns or self.target_columns) or self.aggregate == "count"
 
     @model_validator(mode="before")
     @classmethod

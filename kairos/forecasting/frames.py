@@ -14,7 +14,7 @@ from corpus.readers.formats.csv_head import distinct_names
 from corpus.readers.formats.memory import InMemory
 from corpus.readers.future import Future
 from corpus.readers.layouts.tables import as_columns, read_blocks
-from corpus.readers.options import with_keywords
+from corpus.readers.options import LeftOut, listed, with_keywords
 from corpus.readers.time import frequency
 from corpus.series import Series
 from kairos.forecasting.groups import case_batches, forecast_cases
@@ -68,9 +68,8 @@ def predict_frame(
         reading = reading.model_copy(
             update={"future_columns": future and future.known, "future_rows": horizon}
         )
-        series = read_table(
-            table.arrow, "the frame", reading, [] if notes is None else notes, uses_covariates
-        )
+        read: list[str] = []
+        series = read_table(table.arrow, "the frame", reading, read, uses_covariates)
         cases = forecast_cases(series, horizon, uses_covariates, future, holidays)
         targets, batches, done = list[Series](), [], Notes()
         with warnings.catch_warnings():
@@ -85,8 +84,15 @@ def predict_frame(
                 targets += [case.target for case in batch]
     except UserError as error:
         raise UserError(with_keywords(str(error))) from None
+    if future and (unused := future.unused_ids()):
+        read.append(
+            LeftOut(f"future_df has ids without a history, which got no forecast: {listed(unused, 20)}")
+        )
     if notes is not None:
-        notes += done.lines()
+        notes += [*dict.fromkeys(read), *done.lines()]
+    for note in dict.fromkeys(read if notes is None else ()):
+        if isinstance(note, LeftOut):
+            warnings.warn(with_keywords(note), stacklevel=3)
     forecasts = np.concatenate(batches)
     empty = np.isnan(forecasts).all(axis=(1, 2))
     if empty.any():
@@ -99,11 +105,13 @@ class Frame:
     """A user's frame as an Arrow table with the names that a file would have, and the way back."""
 
     def __init__(self, frame: Any, name: str = "the frame") -> None:
+        if type(frame).__module__.startswith("polars") and hasattr(frame, "__arrow_c_stream__"):
+            frame = _for_arrow(frame)
         self.kind, self.pandas = type(frame), None
         if isinstance(frame, pd.DataFrame | pd.Series):
             self.pandas = _with_index(pd.DataFrame(frame))
             labels, arrays = list(self.pandas), [_as_arrow(column) for _, column in self.pandas.items()]
-        elif hasattr(frame, "__arrow_c_stream__"):
+        elif hasattr(frame, "__arrow_c_stream__") and not isinstance(frame, pa.ChunkedArray):
             labels, arrays = (table := pa.table(frame)).column_names, table.columns
         else:
             raise UserError(f"a {self.kind.__name__} is not a frame: pass one of pandas, polars or Arrow")
@@ -209,6 +217,15 @@ class Frame:
             ),
             stamps,
         )
+
+
+def _for_arrow(frame: Any) -> Any:
+    """A polars frame or series as a frame. Arrow has decimals, but no integers, of 128 bits."""
+    import polars as pl
+
+    frame = frame.to_frame(frame.name or "value") if isinstance(frame, pl.Series) else frame
+    wide = [name for name, kind in frame.schema.items() if str(kind).endswith("Int128")]
+    return frame.cast(dict.fromkeys(wide, pl.Decimal(38, 0)), strict=False)
 
 
 def _with_index(frame: pd.DataFrame) -> pd.DataFrame:

@@ -25,8 +25,23 @@ def test_flags_become_options():
     )
 
 
+def test_the_options_for_logs_and_workbooks_are_keywords_too():
+    given = ReadOptions(**read_options(parse("--no-id --aggregate count --absent gap --sheet Data")))
+    assert given == ReadOptions(no_id=True, aggregate="count", absent="gap", sheet="Data")
+    assert (given.id_columns, given.sheets) == ((), ("Data",))
+
+
 @pytest.mark.parametrize(
-    "line", ["--freq often", "--timezone Mars/Base", "--sep ab", "--encoding none", "--max-gap 0"]
+    "line",
+    [
+        "--absent mean",
+        "--no-id --id-column a",
+        "--freq often",
+        "--timezone Mars/Base",
+        "--sep ab",
+        "--encoding none",
+        "--max-gap 0",
+    ],
 )
 def test_bad_value_is_refused(line):
     with pytest.raises(ValidationError):

@@ -25,17 +25,20 @@ from corpus.readers.cells import (
 )
 from corpus.readers.layouts.folding import folded_columns
 from corpus.readers.layouts.grouping import Grouping
-from corpus.readers.layouts.id_columns import find_ids, refuse_numbered_periods
+from corpus.readers.layouts.id_columns import find_ids, is_log, log_ids, refuse_numbered_periods
 from corpus.readers.layouts.names import (
     DATE_NAME,
     DESCRIPTION_NAME,
     ID_NAME,
     IDENTIFIER_NAME,
+    RECORD_WORDS,
     ROW_NUMBER_NAME,
     SERIES_ID_NAMES,
     STATE_NAME,
     TARGET_NAMES,
     TIME_WORD,
+    is_level,
+    words,
 )
 from corpus.readers.layouts.time_columns import are_dates
 from corpus.readers.numbers import holds_numbers, holds_quantities, is_number, parse_numbers
@@ -64,6 +67,7 @@ class Roles:
     covariates: tuple[Covariate, ...]
     unused: tuple[str, ...]  # each with its reason
     folded: bool = False  # the value columns are the months or hours of one series
+    count: str | None = None  # the name of the one value, where that is the number of rows
 
     def notes(self, covariates: bool) -> list[str]:
         time = f"time {' + '.join(self.time)}" if self.time else "no time column, so rows are taken in order"
@@ -145,6 +149,17 @@ def infer_roles(
     rest = [name for name in free if name in numeric and name not in foreseen]
     judged = grouping if whole_table else None
     reasons = {name: why for name in rest if (why := _not_a_series(name, free[name], judged, time, options))}
+    if options.summed and stamps and is_log(grouping, grouping):
+        reasons |= {name: "a label" for name in rest if _labels_rows(name, free[name])}
+        levels = [name for name in rest if is_level(name) and name not in reasons]
+        if not values and len(reasons) + len(levels) < len(rest):
+            reasons |= dict.fromkeys(levels, "does not add up")
+    count = None
+    if options.aggregate == "count" and not values:
+        if not stamps:
+            raise UserError("there are no stamps to count the rows by; name them with --time-column")
+        count = "count" + "_" * ("count" in names)
+        values = (count,)
     if values or len(reasons) < len(rest):
         unused |= reasons
         rest = [name for name in rest if name not in reasons]
@@ -159,6 +174,7 @@ def infer_roles(
     if not values:
         raise UserError(
             f"no series here: no column holds numbers to read (columns: {listed(names, 8)}); "
+            "to count the rows of a log, pass --freq and --aggregate count; "
             "if the cells were not told apart, pass --sep, and --time-column for the stamps"
         )
 
@@ -174,12 +190,14 @@ def infer_roles(
         if name in marked and name not in values
     )
     across = (
-        () if covariates or options.value_columns or not stamps else folded_columns(values, columns, stamps)
+        ()
+        if covariates or count or options.value_columns or not stamps
+        else folded_columns(values, columns, stamps)
     )
     unused |= dict.fromkeys(values if across else (), "beside the months or hours")
     used = {*time, *ids, *(across or values), *marked}
     left_out = tuple(f"{name} ({why})" for name, why in unused.items() if name not in used)
-    return Roles(time, ids, across or values, covariates, left_out, bool(across)), grouping
+    return Roles(time, ids, across or values, covariates, left_out, bool(across), count), grouping
 
 
 def _ids(
@@ -207,7 +225,17 @@ def _ids(
         ids = resolve(options.id_columns, list(columns))
         return ids, reduce(Grouping.split, [columns[name] for name in ids], whole), quantities
     candidates = {name: column for name, column in free.items() if name not in quantities or whole.repeats}
-    return *find_ids(candidates, numeric, whole, measured, partitions, options), quantities
+    ids, grouping = find_ids(candidates, numeric, whole, measured, partitions, options)
+    guessed = whole.repeats and not (options.freq or options.aggregate or all(map(ID_NAME.fullmatch, ids)))
+    if stamps and (options.summed or guessed) and is_log(grouping, whole, options.summed):
+        ids, grouping = log_ids(candidates, numeric, whole, partitions, options)
+    return ids, grouping, quantities
+
+
+def _labels_rows(name: str, column: pa.Array) -> bool:
+    """Order numbers, customers and the like, which nobody sums."""
+    named = ID_NAME.fullmatch(name) or RECORD_WORDS.intersection(words(name)[-1:]) or name.endswith("#")
+    return bool(named) and whole_numbers(spread(column, 200)) is not None
 
 
 def _are_codes(name: str, column: pa.Array, options: ReadOptions) -> bool:

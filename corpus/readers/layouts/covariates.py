@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from corpus.errors import UserError
 from corpus.readers.cells import Columns, as_text, blanked, cast, is_numeric, is_text
 from corpus.readers.layouts.column_roles import Covariate
+from corpus.readers.layouts.extent import observed_ends
 from corpus.readers.numbers import parse_numbers
 from corpus.readers.options import ReadOptions, listed
 from corpus.series import Role
 
-NO_CATEGORY = ["", "na", "nan", "null", "<na>", "#n/a"]  # "None" and "unknown" are categories like any other
+NO_CATEGORY = {"", "na", "nan", "null", "<na>", "#n/a"}  # "None" and "unknown" are categories like any other
 
 
 class CovariateValues(NamedTuple):
@@ -25,14 +25,18 @@ class CovariateValues(NamedTuple):
 
 
 def category_codes(column: pa.Array, known: Sequence[str] = ()) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Codes with NaN for none, and the text of each. Known categories keep their codes."""
-    text = as_text(column)
-    lowered = pc.ascii_lower(text)
-    text = pc.if_else(pc.is_in(lowered, pa.array(["true", "false"])), lowered, text)
-    text = pc.if_else(pc.is_in(lowered, pa.array(NO_CATEGORY)), "" if "" in known else None, text)
-    encoded = pa.concat_arrays([pa.array(known, pa.string()), text]).dictionary_encode()
-    codes = encoded.indices[len(known) :].cast(pa.float32()).to_numpy(zero_copy_only=False)
-    return codes, tuple(encoded.dictionary.to_pylist())
+    """Codes with NaN for none, and the text of each as it was first spelled. Known categories keep theirs."""
+    cells, codes, categories = as_text(column).dictionary_encode(), list[float](), list(known)
+    numbers = {label.casefold(): code for code, label in enumerate(known)}
+    for label in cells.dictionary.to_pylist():
+        if (key := label.casefold()) in NO_CATEGORY:
+            codes.append(numbers.get("", np.nan))
+            continue
+        if key not in numbers:
+            numbers[key] = len(categories)
+            categories.append(label)
+        codes.append(numbers[key])
+    return np.array(codes, np.float32)[cells.indices.to_numpy()], tuple(categories)
 
 
 def covariate_numbers(
@@ -72,38 +76,47 @@ def parse_covariates(
 
 
 def with_ordinary_days(member: CovariateValues) -> CovariateValues:
-    """A text column that is mostly empty names events, so an empty cell is a category: no event."""
-    if not member.categories or np.mean(empty := np.isnan(member.values)) <= 0.5:
+    """A mostly empty column of several labels names events, so an empty cell is a category: no event."""
+    if not member.categories or not member.categories[1:] or np.mean(empty := np.isnan(member.values)) <= 0.5:
         return member
     values = np.where(empty, np.float32(len(member.categories)), member.values)
     return member._replace(values=values, categories=(*member.categories, ""))
 
 
 def future_rows(
-    targets: dict[str, np.ndarray], members: list[CovariateValues], edges: np.ndarray, notes: list[str]
-) -> tuple[np.ndarray, list[CovariateValues]]:
-    """Where each id's history stops, and the members with their roles settled. Rows are by id, then time.
+    targets: dict[str, np.ndarray],
+    members: list[CovariateValues],
+    edges: np.ndarray,
+    horizon: int,
+    notes: list[str],
+) -> tuple[np.ndarray | None, list[CovariateValues]]:
+    """Where each id's future begins, if it has one, and the members with their roles settled.
 
-    If most ids end in rows that have covariates but no target, those rows are the future.
+    If most ids end in rows that have covariates but no target, those rows are the future. Rows are by id,
+    then time. A flag is known even in empty rows, if they span the horizon.
     """
-    stops, ahead = edges[1:], set[str]()
+    stops, ahead = None, set[str]()
     if any(member.role != "past" for member in members):
-
-        def ends(present: np.ndarray) -> np.ndarray:
-            return np.maximum.reduceat(np.where(present, np.arange(1, len(present) + 1), 0), edges[:-1])
-
-        observed = ends(np.logical_or.reduce([~np.isnan(values) for values in targets.values()]))
-        beyond = {
-            each.name: (observed > 0) & (ends(~np.isnan(each.values)) > observed)
-            for each in members
-            if each.role != "past"
-        }
-        unfinished = np.logical_or.reduce(list(beyond.values()))
-        if 2 * unfinished.sum() > np.count_nonzero(observed):
-            stops = np.where(observed > 0, observed, stops)
-            ahead = {name for name, runs_on in beyond.items() if runs_on.any()}
-            known = listed([name for name in beyond if name in ahead])
-            notes.append(f"the last rows, without {listed(list(targets))}, are the future of {known}")
+        observed = observed_ends(targets.values(), edges)
+        seen = observed > edges[:-1]
+        left = edges[1:] - observed
+        if 2 * np.count_nonzero(seen & (left > 0)) > seen.sum():
+            beyond = {
+                name: seen & (observed_ends([values], edges) > observed)
+                | (seen & (left >= max(1, horizon)) & is_flag(values, left.sum()))
+                for name, role, values, _ in members
+                if role != "past"
+            }
+            if 2 * np.logical_or.reduce(list(beyond.values())).sum() > seen.sum():
+                stops = np.where(seen, observed, edges[1:])
+                ahead = {name for name, runs_on in beyond.items() if runs_on.any()}
+                known = listed([name for name in beyond if name in ahead])
+                notes.append(f"the last rows, without {listed(list(targets))}, are the future of {known}")
     return stops, [
         each._replace(role=each.role or ("known" if each.name in ahead else "past")) for each in members
     ]
+
+
+def is_flag(values: np.ndarray, future: int = 0) -> bool:
+    """One value or empty, and empty in more cells than those of the future."""
+    return bool(np.fmin.reduce(values) == np.fmax.reduce(values) and np.isnan(values).sum() > future)

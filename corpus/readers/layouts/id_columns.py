@@ -22,6 +22,7 @@ from corpus.readers.layouts.names import (
     STATE_NAME,
     TARGET_NAMES,
 )
+from corpus.readers.layouts.time_columns import are_dates
 from corpus.readers.options import ReadOptions
 from corpus.readers.time.calendars import DAY
 from corpus.readers.time.parsing import Stamps, is_clock, is_stamp
@@ -30,6 +31,10 @@ from corpus.readers.time.parts import part_named, part_spelled
 SHARD_NAME = re.compile("(?i)(part|batch|bucket).*")
 FISCAL_YEAR = re.compile(r"(?i)(fy|cy)? ?(19|20)\d\d\b|fy ?\d\d")
 CYCLE_DAYS = {7: 7, 12: 365, 4: 365, 24: 1}  # in which so many weekdays, months, seasons or hours come round
+PARTY_NAME = re.compile(r"(?i)name|host.*")  # in a log, the customer or the caller
+PLACE_NAME = re.compile(r"(?i)u?[ _.-]?id|(location|region|country|city).*")  # or what may be any key
+SPARSEST = 10  # stamps of the table for each row of a series, past which the series is only chance
+FEWEST_EVENTS = 10  # for each series, on average, where a log is split further
 YES_OR_NO = {"", "true", "false", "yes", "no", "y", "n", "on", "off", "0", "1"}
 
 
@@ -48,7 +53,7 @@ def find_ids(
     Text comes before numbers, but the weather must not hide a branch number: so if stamps still repeat, or
     numbers were needed too, the text is `doubted` and tried last, and the simpler grouping wins.
     """
-    rows, has_values = len(whole.codes), bool(options.value_columns or options.target_columns)
+    rows, has_values = len(whole.codes), options.has_values
     has_target = bool(options.target_columns or {*TARGET_NAMES} & {*numeric})
 
     def is_named(name: str) -> bool:
@@ -62,7 +67,7 @@ def find_ids(
     for name in sorted(columns, key=lambda name: (name in doubted, rank(name))):
         column, is_number = columns[name], name in numeric
         if name in partitions:
-            if not any(pattern.fullmatch(name) for pattern in (DATE_NAME, COUNT_NAME, SHARD_NAME)):
+            if _names_series(name):
                 ids, grouping = [*ids, name], grouping.split(column)
             continue
         if not _could_be_id(name, column, is_number, bool(grouping.repeats), options):
@@ -97,6 +102,54 @@ def find_ids(
     return tuple(name for name in columns if name in ids), grouping
 
 
+def is_log(grouping: Grouping, whole: Grouping, summed: bool = True) -> bool:
+    """Whether the rows are events, rather than each series' steps.
+
+    Enough columns tell any rows apart, but they leave each series only a few of the table's stamps, or
+    some stamps twice. Where the rows are to be summed, stamps that keep no step are enough.
+    """
+    assert whole.when is not None
+    repeated = 100 * grouping.repeats > len(grouping.codes)
+    if not len(grouping.steps) or _usual_step(grouping)[1]:
+        return summed and (repeated or not len(grouping.steps))
+    if repeated and (summed or 20 * whole.repeats > len(grouping.codes)):
+        return True
+    places = pd.factorize(whole.when, sort=True)[0]
+    spans = places[grouping.rows(grouping.edges[1:] - 1)] - places[grouping.firsts] + 1
+    if spans.sum() > SPARSEST * len(places):
+        return summed or 20 * whole.repeats > len(places)
+    return summed and not _usual_step(whole)[1]
+
+
+def log_ids(
+    columns: Columns, numeric: set[str], whole: Grouping, partitions: Collection[str], options: ReadOptions
+) -> tuple[tuple[str, ...], Grouping]:
+    """Only columns that are named as ids: what was sold and by which store, or else one place."""
+    ids = [name for name in columns if name in partitions and _names_series(name)]
+    grouping = reduce(Grouping.split, [columns[name] for name in ids], whole)
+    named = [
+        name
+        for name in columns
+        if ID_NAME.fullmatch(name) and not PARTY_NAME.fullmatch(name) and name not in partitions
+        if _could_be_id(name, columns[name], name in numeric, False, options)
+        if options.has_values or numeric - {name}
+    ]
+    for name in sorted(named, key=lambda name: bool(PLACE_NAME.fullmatch(name))):
+        place = PLACE_NAME.fullmatch(name)
+        if (place and ids) or any(_is_name_of(name, each) for each in ids):
+            continue
+        finer = grouping.split(columns[name])
+        if (finer.count > grouping.count or not ids) and len(whole.codes) >= finer.count * (
+            FEWEST_EVENTS if place or grouping.count > 1 else 2
+        ):
+            ids, grouping = [*ids, name], finer
+    return tuple(name for name in columns if name in ids), grouping
+
+
+def _names_series(folder_column: str) -> bool:
+    return not any(pattern.fullmatch(folder_column) for pattern in (DATE_NAME, COUNT_NAME, SHARD_NAME))
+
+
 def _is_name_of(name: str, id_column: str) -> bool:
     """As store_name is of store_id. A store that is renamed stays one series."""
     stem = re.fullmatch(r"(?i)(.+?)[ _.-]?name", name)
@@ -127,12 +180,22 @@ def refuse_numbered_periods(
 
 
 def _could_be_id(name: str, column: pa.Array, is_number: bool, repeats: bool, options: ReadOptions) -> bool:
-    """Text could. Anything else needs the name of an id, or `repeats`: rows that share a stamp."""
+    """Text could. Anything else needs the name of an id, or `repeats`: rows that share a stamp.
+
+    A date never is one, nor a column of occasional remarks.
+    """
     named = ID_NAME.fullmatch(name) is not None
     if not (named or repeats or IDENTIFIER_NAME.search(name) or (is_text(column.type) and not is_number)):
         return False
     cells = spread(column, 1000)
-    if not filled(cells, options).any() or (not named and part_named(name) not in (None, "period")):
+    present = cells.filter(filled(cells, options))
+    needed = 0.9 if not repeats else 0 if named and name.lower() != "name" else 0.5
+    if len(present) <= needed * len(cells):
+        return False
+    dated = all(map(is_stamp, as_text(spread(present, 9)).to_pylist())) or are_dates(name, present, True)
+    if not named and (
+        part_named(name) not in (None, "period") or (dated and not IDENTIFIER_NAME.search(name))
+    ):
         return False
     fractions = is_number and pc.match_substring_regex(as_text(cells), r"[.,]\d*[1-9]").true_count
     return not fractions or (named and repeats)
@@ -207,7 +270,11 @@ def _separates_things(
     shares = np.diff(finer.edges) / np.diff(coarse.edges)[coarse.codes[finer.firsts]]
     chance = 1 - (shares**2).sum() / coarse.count  # that two rows have different labels
     independent = chance > 0.2 and switches >= 0.6 * chance * rows
-    return (far_apart and independent) if _usual_step(coarse)[1] else (far_apart or independent)
+    return (
+        (far_apart and independent)
+        if _usual_step(coarse)[1]
+        else far_apart or (independent and coarse.count == 1)
+    )
 
 
 def _usual_step(grouping: Grouping) -> tuple[float, bool]:

@@ -13,6 +13,7 @@ from corpus.errors import UserError
 from corpus.readers.formats.blocks import Block, bundles
 from corpus.readers.layouts.column_roles import Roles
 from corpus.readers.layouts.row_per_stamp import FileBlocks, TableJob
+from corpus.readers.layouts.survey import Survey
 from corpus.readers.layouts.tables import as_columns, data_rows, ids_of, partitions, read_blocks
 from corpus.readers.options import ReadOptions
 from corpus.readers.time.dates import MONTH_NAMES, AmbiguousDates
@@ -85,7 +86,9 @@ def table_jobs(
         for values in _column_shares(roles, rows, limit):
             yield TableJob(parts, prefix, roles, values=values), rows * len(values)
         return
-    names, counts, holders = _census(parts, roles)
+    survey = Survey(roles, rows, options, getattr(parts[0][0], "semicolons", False))
+    names, counts, holders = _census(parts, roles, survey)
+    extent = survey.extent()
     for size in (limit, SCATTERED * limit):
         shares = list(bundles(range(len(names)), lambda at: counts[at] * (width + 1), size))
         share_of = np.repeat(np.arange(len(shares)), [len(share) for share in shares])
@@ -99,7 +102,7 @@ def table_jobs(
         rows, mine = sum(counts[at] for at in share), [(parts[at][0], blocks) for at, blocks in need.items()]
         ids = pa.array([names[at] for at in share], pa.string())
         for values in _column_shares(roles, rows, size):
-            yield TableJob(mine, prefix, roles, ids, values), rows * len(values)
+            yield TableJob(mine, prefix, roles, ids, values, extent), rows * len(values)
 
 
 def _column_shares(roles: Roles, rows: int, limit: int) -> list[Sequence[str]]:
@@ -108,17 +111,18 @@ def _column_shares(roles: Roles, rows: int, limit: int) -> list[Sequence[str]]:
 
 
 def _census(
-    parts: list[FileBlocks], roles: Roles
+    parts: list[FileBlocks], roles: Roles, survey: Survey
 ) -> tuple[list[str], list[int], dict[tuple[int, Block], tuple[int, int]]]:
     """The ids in order of appearance, their row counts, and the range of them that each block holds."""
     numbers: dict[str, int] = {}
     counts: Counter[int] = Counter()
     holders: dict[tuple[int, Block], tuple[int, int]] = {}
     for at, (container, blocks) in enumerate(parts):
-        for block, table in read_blocks(container, blocks, roles.ids):
+        for block, table in read_blocks(container, blocks, survey.columns):
             if len(table):
                 names, grouping = ids_of(table, roles.ids)
                 held = [numbers.setdefault(name, len(numbers)) for name in names.to_pylist()]
+                survey.add(table, np.array(held), grouping.codes)
                 counts.update(dict(zip(held, np.diff(grouping.edges).tolist(), strict=True)))
                 held += holders.get((at, block), ())
                 holders[at, block] = min(held), max(held)

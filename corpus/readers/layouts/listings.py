@@ -9,9 +9,12 @@ from corpus.readers.cells import as_text, distinct, is_text
 from corpus.readers.layouts.names import ID_NAME, IDENTIFIER_NAME
 from corpus.readers.layouts.row_per_stamp import FileBlocks
 from corpus.readers.layouts.tables import as_columns, data_rows, read_blocks
-from corpus.readers.numbers import holds_numbers
+from corpus.readers.numbers import holds_numbers, holds_quantities
 from corpus.readers.options import ReadOptions, listed
 from corpus.readers.source_file import File, Inner
+from corpus.readers.time.steps import infer_grid
+
+LONGEST_LISTING = 5000  # rows. A longer table is not read twice to find out
 
 
 def find_listings(tables: Sequence[FileBlocks], options: ReadOptions, notes: list[str]) -> set[File]:
@@ -29,6 +32,7 @@ def find_listings(tables: Sequence[FileBlocks], options: ReadOptions, notes: lis
             container.file
             for container, blocks in parts
             if headers[tuple(container.schema.names)] == len(blocks) == 1
+            and blocks[0].rows <= LONGEST_LISTING
             and _is_listing((container, blocks), names, options)
         }
         found |= listings if len(listings) < len(parts) else set()
@@ -39,25 +43,30 @@ def find_listings(tables: Sequence[FileBlocks], options: ReadOptions, notes: lis
 
 
 def _is_listing(part: FileBlocks, names: set[str], options: ReadOptions) -> bool:
-    """A row for each thing: without stamps, with one for each id, or naming other tables or their columns."""
+    """Text alone, or a row for each thing: with no steps in time, or naming other tables or their columns."""
     container, blocks = part
     try:
-        head = next(read_blocks(container, blocks, container.schema.names[:30]))[1].slice(0, 200)
-        rows = data_rows(as_columns([head]), ReadOptions(day_first=options.day_first), (), [])
+        head = as_columns([next(read_blocks(container, blocks, container.schema.names[:30]))[1]])
+        if not options.has_values and not any(holds_numbers(each, options) for each in head.values()):
+            return not any(is_text(each.type) and holds_quantities(each, options) for each in head.values())
+        rows = data_rows(head, ReadOptions(day_first=options.day_first), (), [])
     except UserError:
         return False  # reading the table will say what is wrong with it
     if rows is None:
         return False
-    labels = [
-        column
+    labels = {
+        name: column
         for name, column in rows.columns.items()
         if name not in rows.roles.time
         and is_text(column.type)
         and distinct(column) == len(column)
         and (ID_NAME.fullmatch(name) or IDENTIFIER_NAME.search(name) or not holds_numbers(column, options))
-    ]
-    if any(2 * len(names & {*as_text(column).to_pylist()}) > len(column) for column in labels):
+    }
+    if any(2 * len(names & {*as_text(each).to_pylist()}) > len(each) for each in labels.values()):
         return True
-    if len(head) == 200 and rows.stamps:  # the head of a long table may show each id only once
-        return False
-    return bool(labels) and (not rows.stamps or not rows.grouping.steps.any())
+    if not labels or not rows.stamps:
+        return bool(labels)
+    things = any(ID_NAME.fullmatch(name) and name.lower() != "id" for name in labels)  # not a log's rows
+    if things and infer_grid(rows.stamps.distinct()[0]) is None:
+        return True
+    return not rows.grouping.steps.any()

@@ -1,6 +1,7 @@
 """What columns are usually called. A name is only ever one piece of evidence, beside the cells."""
 
 import re
+from collections.abc import Sequence
 
 DATE_NAME = re.compile(
     r"(?i)ds|dt|ts|date.?time|time.?stamp.*|date|time|datum|fecha|zeit|zeitstempel|.*[ _](date|ts)"
@@ -40,3 +41,37 @@ ROW_NUMBER_NAME = re.compile(
     r"|(s[lr]?\.? ?)?no\.?|nr\.?|#"
 )
 TOTAL = re.compile(r"(?i)\W*(grand |sub)?(totals?|sum|summe|gesamt|average|mean|source|notes?)\b.*")
+# These are matched against the words of a name, so that `discount` is no count.
+TALLY_WORDS = {  # what adds up, and is 0 where nothing happened
+    "sales", "sold", "units", "quantity", "qty", "demand", "orders", "revenue", "turnover", "amount", "count",
+    "purchases", "bookings", "transactions", "tickets", "downloads", "signups", "visits", "visitors", "views",
+    "pageviews", "clicks", "hits", "sessions", "calls", "menge", "anzahl", "umsatz", "absatz", "betrag",
+    "ventes", "quantité", "montant", "ventas", "cantidad", "unidades",
+}  # fmt: skip
+LEVEL_WORDS = {  # what is still there when nothing happens
+    "price", "unitprice", "preis", "prix", "precio", "rate", "percent", "balance", "saldo", "stock",
+    "inventory", "level", "temp", "temperature", "pressure", "humidity",
+}  # fmt: skip
+METER_WORDS = {"sensor", "meter", "station", "reading", "kwh", "mwh", "kw", "mw", "power", "load", "speed"}
+RECORD_WORDS = {  # as a name's last word, they make its numbers labels of a log's rows
+    "order", "invoice", "receipt", "transaction", "ticket", "booking", "customer", "client", "user",
+    "session", "account", "status", "zip", "postcode", "no", "nr", "num", "number", "code", "key", "ref",
+}  # fmt: skip
+WORD = re.compile(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])")
+
+
+def words(name: str) -> list[str]:
+    return [word.lower() for word in WORD.findall(name)]
+
+
+def is_level(name: str) -> bool:
+    return not LEVEL_WORDS.isdisjoint(found := words(name)) and "total" not in found
+
+
+def is_tally(name: str) -> bool:
+    return not TALLY_WORDS.isdisjoint(words(name)) and not is_level(name)
+
+
+def leading(values: Sequence[str]) -> str:
+    """The value column by which a table's absent rows are judged."""
+    return next(filter(is_tally, values[:100]), values[0])

@@ -16,6 +16,7 @@ from corpus.readers.cells import Columns, as_text, is_text, plain
 from corpus.readers.formats.blocks import Block, Container
 from corpus.readers.layouts.column_roles import Covariate
 from corpus.readers.layouts.covariates import category_codes
+from corpus.readers.layouts.extent import find_extent
 from corpus.readers.layouts.folding import unfolded_rows
 from corpus.readers.layouts.grouping import Grouping, id_text
 from corpus.readers.layouts.series_columns import SeriesColumns, nesting
@@ -24,8 +25,8 @@ from corpus.readers.numbers import floats, parse_numbers
 from corpus.readers.options import ReadOptions, listed
 from corpus.readers.source_file import PLANNING_THREADS, File
 from corpus.readers.time.frequency import canonical
-from corpus.readers.time.grid import Gapped, Timeline, fit_timelines
-from corpus.readers.time.parsing import is_stamp, parse_stamps
+from corpus.readers.time.grid import Gapped, Runs, Timeline, fit_timelines
+from corpus.readers.time.parsing import Stamps, is_stamp, parse_stamps
 from corpus.series import Origin, Series
 
 SeriesFile = tuple[Container, Sequence[Block], SeriesColumns]
@@ -116,6 +117,7 @@ class RowsJob:
                 columns[name], columns.get(f"{name}._np_shape"), options
             )
         time, first = (layout.stamps,) if layout.stamps else (), layout.values[0]
+        zero = _zero_was_asked(options)
         if layout.stamps:
             timelines, orders = _listed_timelines(
                 layout.stamps, columns[layout.stamps], items, options, notes
@@ -156,7 +158,15 @@ class RowsJob:
                     origin = Origin(time, layout.ids, key, row, column, categories[column])
                     values = values[orders[at]] if layout.stamps else values
                     yield timeline.place(
-                        name, values, options, notes, origin, group, role or "past", categorical
+                        name,
+                        values,
+                        options,
+                        notes,
+                        origin,
+                        group,
+                        role or "past",
+                        categorical,
+                        zero and role == "target",
                     )
 
     def starts(
@@ -202,9 +212,11 @@ class RowsJob:
         if stamps and len(ids) == 1 and (folded := unfolded_rows(ids[0], labels, stamps, matrix)):
             notes.append(f"the rows of {ids[0]} are parts of each column's time, so all are one series")
             stamps, matrix, ids, items = folded[0], folded[1][None], (), [(self.prefix + "value", "", 0)]
-        [timelines] = fit_timelines(
-            stamps, np.array([0, matrix.shape[1]]), lambda _: "the header", options, notes
-        )
+        timelines = [Timeline(None, options.freq)]
+        if stamps:
+            stamps, matrix = _history(stamps, matrix, options, notes)
+            runs = Runs(stamps, np.array([0, len(stamps)]))
+            [timelines] = fit_timelines(runs, lambda _: "the header", options, notes)
         for (item, key, number), values in zip(items, matrix, strict=True):
             observed = np.flatnonzero(~np.isnan(values))
             if key.strip("/") or len(observed):
@@ -213,8 +225,25 @@ class RowsJob:
                 )  # shorter series are padded
                 origin = Origin((), ids, key, number, "value")
                 yield from (
-                    timeline.place(item, values, options, notes, origin=origin) for timeline in timelines
+                    timeline.place(item, values, options, notes, origin, zero=_zero_was_asked(options))
+                    for timeline in timelines
                 )
+
+
+def _zero_was_asked(options: ReadOptions) -> bool:
+    """A row that holds a whole series is no log, so its absent steps are gaps unless the options differ."""
+    return options.absent == "zero" or (options.aggregate == "count" and not options.absent)
+
+
+def _history(
+    stamps: Stamps, matrix: np.ndarray, options: ReadOptions, notes: list[str]
+) -> tuple[Stamps, np.ndarray]:
+    """Without the empty columns at the end, and without those of an unfinished period."""
+    runs, largest = Runs(stamps, np.array([0, len(stamps)])), np.fmax.reduce(matrix)
+    extent = find_extent(runs, {"": largest}, "", (), options.model_copy(update={"absent": "gap"}))
+    extent.report(notes)
+    low, high = np.searchsorted(stamps.instants, extent.stamps.instants[[0, -1]] + np.arange(2))
+    return stamps[low:high], matrix[:, low:high]
 
 
 def _listed_timelines(
@@ -234,7 +263,7 @@ def _listed_timelines(
         grouping = Grouping(np.repeat(np.arange(len(filled)), lengths[filled]), len(filled), stamps.instants)
         order = grouping.rows(order)
         fitted = fit_timelines(
-            stamps[order], grouping.edges, lambda at: repr(items[filled[at]][0]), options, notes
+            Runs(stamps[order], grouping.edges), lambda at: repr(items[filled[at]][0]), options, notes
         )
         for at, some in zip(filled.tolist(), fitted, strict=True):
             timelines[at] = some

@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpus.errors import UserError
-from corpus.readers.cells import BadCell
+from corpus.readers.cells import BadCell, filled
 from corpus.readers.formats.blocks import Block, Container
 from corpus.readers.layouts.column_roles import Roles
 from corpus.readers.layouts.covariates import parse_covariates
+from corpus.readers.layouts.extent import Extent
+from corpus.readers.layouts.names import leading
 from corpus.readers.layouts.table_series import (
     Panel,
     id_keys,
@@ -47,6 +49,7 @@ class TableJob:
     roles: Roles | None = None  # settled in advance where several jobs share the table
     ids: pa.Array | None = None
     values: Sequence[str] | None = None
+    extent: Extent | None = None  # of the whole table, where this job has only some of its ids
 
     @property
     def files(self) -> list[File]:
@@ -55,7 +58,14 @@ class TableJob:
     def describe(self) -> object:
         ids = None if self.ids is None else self.ids.to_pylist()
         roles = self.roles and replace(self.roles, values=self.roles.values[:2], unused=())
-        return [blocks for _, blocks in self.parts], self.prefix, roles, ids, self.values
+        return (
+            [blocks for _, blocks in self.parts],
+            self.prefix,
+            roles,
+            ids,
+            self.values,
+            self.extent and self.extent.describe(),
+        )
 
     def read(self, options: ReadOptions, notes: list[str], covariates: bool) -> list[Series | Gapped]:
         tables = [list(self._tables(*part)) for part in self.parts]
@@ -78,12 +88,17 @@ class TableJob:
                 row = rows.as_read(np.array(error.row)) if rows else error.row
                 raise self.files[np.searchsorted(ends, row, "right")].fault(str(error)) from error
 
+    def _values(self, roles: Roles) -> list[str]:
+        """The job's own, and the one by which every job judges the table alike."""
+        return list(dict.fromkeys([*(self.values or roles.values), leading(roles.values)]))
+
     def _tables(self, container: Container, blocks: Sequence[Block]) -> Iterator[pa.Table]:
         roles = self.roles
         wanted = None
         if roles:
             covariates = [each.name for each in roles.covariates]
-            wanted = [*roles.time, *roles.ids, *(self.values or roles.values), *covariates]
+            values = [name for name in self._values(roles) if name != roles.count]
+            wanted = [*roles.time, *roles.ids, *values, *covariates]
         for _, table in read_blocks(container, blocks, wanted):
             if roles and self.ids is not None and len(table):
                 ids, grouping = ids_of(table, roles.ids)
@@ -95,7 +110,11 @@ class TableJob:
         self, rows: Rows, ends: np.ndarray, options: ReadOptions, notes: list[str], covariates: bool
     ) -> list[Series | Gapped]:
         roles, semicolons = rows.roles, getattr(self.parts[0][0], "semicolons", False)
-        columns = {name: rows.columns[name] for name in self.values or roles.values}
+        columns = {name: rows.columns[name] for name in self._values(roles)}
+        if options.aggregate == "count":
+            columns = {
+                name: pa.array(np.where(filled(each, options), 1, np.nan)) for name, each in columns.items()
+            }
         try:
             targets = parse_numbers(columns, options, semicolons, notes)
         except AmbiguousNumbers:
@@ -119,4 +138,4 @@ class TableJob:
         keys = id_keys(panel, rows)
         if self.ids is None and not options.freq:
             refuse_snapshot(panel, rows)
-        return list(table_series(panel, rows, keys, options, notes, covariates))
+        return list(table_series(panel, rows, keys, options, notes, covariates, self.extent, self.values))

@@ -1,6 +1,6 @@
 """A table's rows of data into series, with their ids and groups."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -9,11 +9,13 @@ import numpy as np
 from corpus.errors import UserError
 from corpus.readers.cells import BadCell, encode
 from corpus.readers.layouts.covariates import CovariateValues, future_rows, with_ordinary_days
+from corpus.readers.layouts.extent import Extent, find_extent, observed_ends, steps_behind
 from corpus.readers.layouts.folding import unfolded_stamps
 from corpus.readers.layouts.grouping import Grouping, id_text
+from corpus.readers.layouts.names import is_level, leading
 from corpus.readers.layouts.tables import Rows
 from corpus.readers.options import ReadOptions, listed
-from corpus.readers.time.grid import Gapped, Timeline, fit_timelines
+from corpus.readers.time.grid import Gapped, Runs, Timeline, fit_timelines, shared_timelines
 from corpus.readers.time.parsing import Stamps
 from corpus.series import Origin, Series
 
@@ -70,7 +72,8 @@ def refuse_snapshot(panel: Panel, rows: Rows) -> None:
         gluonts = rows.roles.time == ("start",) and "target" in rows.roles.values
         problem = "every series has only one stamp" + " (`target` is not a list)" * gluonts
         raise UserError(
-            f"{problem}; give rows for more stamps, pass --freq, or name the time with --time-column"
+            f"{problem}; give rows for more stamps, name the time with --time-column, or for a log pass "
+            "--freq and --aggregate, as in --freq D --aggregate sum"
         )
 
 
@@ -81,25 +84,55 @@ def id_keys(panel: Panel, rows: Rows) -> list[str]:
         return [""] * len(firsts)
     keys = id_text([rows.columns[name].take(firsts) for name in ids]).to_pylist()
     if "" in keys:
-        raise BadCell(f"a row has values but nothing in {ids[0]!r}; fill it in", firsts[keys.index("")])
+        raise BadCell(
+            f"a row has values but nothing in {ids[0]!r}; fill it in, or pass --no-id", firsts[keys.index("")]
+        )
     return keys
 
 
 def table_series(
-    panel: Panel, rows: Rows, keys: list[str], options: ReadOptions, notes: list[str], covariates: bool
+    panel: Panel,
+    rows: Rows,
+    keys: list[str],
+    options: ReadOptions,
+    notes: list[str],
+    covariates: bool,
+    extent: Extent | None = None,
+    wanted: Sequence[str] | None = None,
 ) -> Iterator[Series | Gapped]:
-    """Each id's targets and then, if asked for, its covariates. Together they are a group."""
+    """Each id's targets and then, if asked for, its covariates. Together they are a group.
+
+    A piece of a table is given the whole table's `extent`, or yields only its `wanted` targets.
+    """
     roles, order, edges = rows.roles, panel.grouping.order, panel.grouping.edges
-    timelines = _timelines(panel, lambda at: repr(keys[at]) if roles.ids else "the table", options, notes)
     targets = {name: values[order] for name, values in panel.targets.items()}
     members = [member._replace(values=member.values[order]) for member in panel.covariates]
-    stops, members = future_rows(targets, members, edges, notes)
+    futures, members = future_rows(targets, members, edges, options.future_rows or 0, notes)
     members = list(map(with_ordinary_days, members))
+    stops, zeros = edges[1:] if futures is None else futures, set[str]()
+    timelines = [[Timeline(None, options.freq)]] * len(keys)
+    if panel.stamps:
+        runs = Runs(panel.stamps[order], edges)
+        column = leading(list(targets) if roles.folded else roles.values)
+        extent = extent or find_extent(runs, targets, column, roles.ids, options)
+        extent.report(notes)
+        if extent.opens_late or extent.closes_early:
+            runs, targets, members = _in_whole_periods(runs, targets, members, extent)
+        timelines = _timelines(runs, panel, keys if roles.ids else None, extent, options, notes)
+        stops = _history_stops(runs, targets, futures, extent)
+        if extent.absent == "zero":
+            zeros = {name for name in targets if name == column or options.summed or not is_level(name)}
+        elif options.future_rows and not runs.stamps.counted:
+            timelines = _up_to_the_end(
+                timelines, runs, stops, futures is not None, keys, extent, options, notes
+            )
+    targets = {name: targets[name] for name in wanted} if wanted and not roles.folded else targets
     if options.future_rows and not members:
+        last = stops[-1] - 1
         early = [
-            name for name, values in targets.items() if np.isnan(values[-1]) and not np.isnan(values).all()
+            name for name, values in targets.items() if np.isnan(values[last]) and not np.isnan(values).all()
         ]
-        if 0 < len(early) < len(targets):
+        if 0 < len(early) < len(targets) and not zeros:
             advice = (
                 "to forecast from its last value, with the other columns as covariates, name it with --target"
             )
@@ -119,7 +152,10 @@ def table_series(
             group = stem + timeline.suffix if related else None
             for item_id, name in zip(ids, targets, strict=True):
                 origin = Origin(roles.time, roles.ids, key, row, name)
-                yield timeline.place(item_id, targets[name][low:stop], options, notes, origin, group)
+                zero = name in zeros and timeline.length > 0  # else it begins after the history
+                yield timeline.place(
+                    item_id, targets[name][low:stop], options, notes, origin, group, zero=zero
+                )
             for name, role, values, categories in members if covariates else ():
                 origin = Origin(roles.time, roles.ids, key, row, name, categories or ())
                 values, role = values[low : high if role == "known" else stop], role or "past"
@@ -128,16 +164,76 @@ def table_series(
                 )
 
 
+def _in_whole_periods(
+    runs: Runs, targets: dict[str, np.ndarray], members: list[CovariateValues], extent: Extent
+) -> tuple[Runs, dict[str, np.ndarray], list[CovariateValues]]:
+    """Rows of an unfinished period lose their values. Those of the first move up, as their series began."""
+    wall, (first, last) = runs.stamps.wall, extent.stamps.wall[[0, -1]]
+    before, after = (wall < first) & extent.opens_late, (wall > last) & extent.closes_early
+    targets = {name: np.where(before | after, np.nan, values) for name, values in targets.items()}
+    members = [each._replace(values=np.where(before, np.nan, each.values)) for each in members]
+    if before.any():
+        runs = Runs(replace(runs.stamps, wall=np.where(before, first, wall)), runs.edges)
+    return runs, targets, members
+
+
 def _timelines(
-    panel: Panel, label: Callable[[int], str], options: ReadOptions, notes: list[str]
+    runs: Runs, panel: Panel, keys: list[str] | None, extent: Extent, options: ReadOptions, notes: list[str]
 ) -> list[list[Timeline]]:
-    grouping = panel.grouping
     try:
-        found = fit_timelines(
-            panel.stamps and panel.stamps[grouping.order], grouping.edges, label, options, notes
-        )
+        if extent.absent == "zero":
+            found = shared_timelines(runs, extent.stamps, options, notes)
+        else:
+            found = fit_timelines(runs, lambda at: repr(keys[at]) if keys else "the table", options, notes)
     except BadCell as error:
-        raise BadCell(str(error), int(panel.rows(grouping.rows(np.array(error.row))))) from None
-    if panel.stamps and (freqs := {some[0].freq for some in found if some[0].freq}):
+        raise BadCell(str(error), int(panel.rows(panel.grouping.rows(np.array(error.row))))) from None
+    if freqs := {some[0].freq for some in found if some[0].freq}:
         notes.append(f"frequency {listed(sorted(freqs))}")
     return found
+
+
+def _history_stops(
+    runs: Runs, targets: dict[str, np.ndarray], futures: np.ndarray | None, extent: Extent
+) -> np.ndarray:
+    """After each id's last row of history. An id without any keeps its empty rows, and so is reported."""
+    starts, ends, last = runs.edges[:-1], runs.edges[1:], extent.stamps[-1:].instants[0]
+    stops = ends
+    if (runs.stamps[ends - 1].instants > last).any():
+        stops = starts + np.add.reduceat(runs.stamps.instants <= last, starts, dtype=np.int64)
+        stops = np.maximum(stops, observed_ends(targets.values(), runs.edges))
+    stops = stops if futures is None or extent.absent == "zero" else np.minimum(stops, futures)
+    return np.where(stops > starts, stops, ends)
+
+
+def _up_to_the_end(
+    timelines: list[list[Timeline]],
+    runs: Runs,
+    stops: np.ndarray,
+    has_future: bool,
+    keys: list[str],
+    extent: Extent,
+    options: ReadOptions,
+    notes: list[str],
+) -> list[list[Timeline]]:
+    """For a forecast, a series that reports late has gaps up to the table's last stamp."""
+    timelines, last, late, ended = timelines[:], extent.stamps[-1:], list[str](), list[str]()
+    behind: dict[tuple[int, int], int] = {}
+    for at in np.flatnonzero(runs.stamps[stops - 1].instants < last.instants[0]).tolist():
+        rows = int(stops[at] - runs.edges[at])
+        *earlier, final = (one for one in timelines[at] if one.rows.start < rows)
+        length = final.reach(rows)
+        if (key := (id(final), length)) not in behind:
+            behind[key] = steps_behind(final, length, last, options)
+        if not (steps := behind[key]):
+            continue
+        own_future = has_future and final.reach(final.rows.stop) < length + steps + (options.future_rows or 0)
+        if steps == length or own_future or not (extent.together or has_future or options.future_columns):
+            ended.append(keys[at])
+        else:
+            late.append(keys[at])
+            timelines[at] = [*earlier, final._replace(length=length + steps)]
+    if late:
+        notes.append(f"series that report late have gaps up to the table's end: {listed(late)}")
+    if ended:
+        notes.append(f"series that end well before the table does go on from their own ends: {listed(ended)}")
+    return timelines

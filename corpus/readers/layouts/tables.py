@@ -136,9 +136,7 @@ def ids_of(table: pa.Table, id_columns: Sequence[str]) -> tuple[pa.Array, Groupi
 
 def time_columns(columns: Columns, options: ReadOptions) -> tuple[str, ...]:
     if not (asked := options.time_column):
-        return find_time(
-            unassigned(columns, options), options, bool(options.value_columns or options.target_columns)
-        )
+        return find_time(unassigned(columns, options), options, options.has_values)
     return resolve([asked] if asked in columns else asked.split("+"), list(columns))
 
 
@@ -169,6 +167,8 @@ def data_rows(
         grouping = reduce(Grouping.split, [columns[name] for name in roles.ids], whole)
     else:
         roles, grouping = infer_roles(columns, time, stamps, options, folder_columns, whole_table)
+    if roles.count:
+        columns = columns | {roles.count: pa.array(np.ones(len(grouping.codes)))}
     values = [name for name in roles.values if name in table] if len(stampless) else []
     for row in stampless[(stampless == 0) | (stampless == len(keep) - 1)]:
         if _is_total({name: table[name] for name in values}, keep, row, options):

@@ -7,7 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from corpus.errors import UserError
-from corpus.readers.cells import Columns, as_text, cast, distinct, is_text, sample, spread, whole_numbers
+from corpus.readers.cells import (
+    Columns,
+    as_text,
+    cast,
+    distinct,
+    filled,
+    is_text,
+    sample,
+    spread,
+    whole_numbers,
+)
 from corpus.readers.layouts.names import (
     BOOKKEEPING_NAME,
     COUNT_NAME,
@@ -21,7 +31,7 @@ from corpus.readers.numbers import holds_numbers
 from corpus.readers.options import ReadOptions
 from corpus.readers.time.calendars import DAY
 from corpus.readers.time.dates import MONTH_NUMBERS
-from corpus.readers.time.parsing import as_clocks, compact_dates, is_clock, is_stamp
+from corpus.readers.time.parsing import as_clocks, compact_dates, is_clock, is_stamp, parse_stamps
 from corpus.readers.time.parts import IN_A_YEAR, names_halves, part_named, part_spelled, per_day
 
 LEADING = 10  # columns in which time is looked for by its numbers alone
@@ -44,7 +54,7 @@ def find_time(columns: Columns, options: ReadOptions, has_values: bool) -> Time:
             name for name in dates if name in named or distinct(columns[name]) >= distinct(columns[named[0]])
         ]
     if dates:
-        time = _with_time_of_day(_best_date(dates, named, columns), clocks, columns)
+        time = _with_time_of_day(_best_date(dates, named, columns, options), clocks, columns)
         if len(time) == 1 and _is_constant(columns[time[0]]):  # such as the day of the download
             rest = {name: column for name, column in columns.items() if name != time[0]}
             other = find_time(rest, options, has_values) if rest else ()
@@ -123,18 +133,33 @@ def _dates_and_clocks(columns: Columns, options: ReadOptions) -> tuple[list[str]
     return dates, clocks
 
 
-def _best_date(dates: list[str], named: Sequence[str], columns: Columns) -> str:
-    """`ds` or `timestamp`, else the one with most stamps. Of a start and an end, the start."""
+def _best_date(dates: list[str], named: Sequence[str], columns: Columns, options: ReadOptions) -> str:
+    """`ds` or `timestamp`, else the one that sorts the rows or has most stamps. Of two ends, the start."""
     dates = [name for name in dates if name.lower() in ("ds", "timestamp")] or dates
     if len(dates) == 1:
         return dates[0]
     counts = {name: distinct(columns[name]) for name in dates}
     most = max(counts.values())  # a date with far fewer stamps, such as a launch, only describes the ids
     dates = [name for name in dates if not BOOKKEEPING_NAME.search(name) and 2 * counts[name] > most] or dates
+    if not any(name in named or SUBJECT_NAME.fullmatch(name) for name in dates):
+        rivals = [name for name in dates if 2 * counts[name] > most and not END_NAME.search(name)]
+        ordered = [
+            name for name in rivals[: 9 * (len(rivals) > 1)] if _is_sorted(name, columns[name], options)
+        ]
+        dates = ordered if 0 < len(ordered) < len(rivals) else dates
     best = max(dates, key=lambda name: (counts[name], name in named))
     # The last interval ends on one more day than any starts on.
     ends = END_NAME.search(best) or not _has_time_of_day(columns[best])
     return next(name for name in dates if counts[name] >= counts[best] - 1) if ends else best
+
+
+def _is_sorted(name: str, column: pa.Array, options: ReadOptions) -> bool:
+    cells = spread(column[: len(column) * 9 // 10 + 1], 1000)  # without closing remarks
+    try:
+        steps = np.diff(parse_stamps(name, cells.filter(filled(cells, options)), options, []).instants)
+    except UserError:
+        return False
+    return bool((steps >= 0).all() or (steps <= 0).all())
 
 
 def _has_time_of_day(column: pa.Array) -> bool:

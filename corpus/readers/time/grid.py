@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from corpus.errors import UserError
 from corpus.readers.cells import BadCell
-from corpus.readers.options import ReadOptions
+from corpus.readers.options import LeftOut, ReadOptions
 from corpus.readers.time import frequency
 from corpus.readers.time.calendars import DAY
 from corpus.readers.time.parsing import Stamps
@@ -23,27 +24,35 @@ from corpus.readers.time.steps import (
     binned_grid,
     exact_grid,
     infer_grid,
+    periods,
     without_calendar,
+    without_strays,
 )
+from corpus.readers.time.unfinished import whole_span
 from corpus.series import Origin, Role, Series
 
 # Steps past which a series, or all of a table's together, may not be over 99% gaps.
 SPARSE_SERIES, SPARSE_TABLE = 1_000_000, 32_000_000
 THIN_OUT = "correct a stray stamp, cut series at long gaps with --max-gap, or choose a coarser --freq"
+SUM_THE_LOG = (
+    "the rows are a log, with several sales or events in a step; pass --aggregate sum (or count), with a "
+    "step such as --freq D"
+)
 
 
 class Gapped(NamedTuple):
     """A series whose gaps are put in when it is asked for: a table's together may not fit in memory."""
 
     present: Series
-    cells: np.ndarray
+    cells: np.ndarray | slice
     length: int
+    absent: float
 
 
 def with_gaps(placed: Series | Gapped) -> Series:
     if isinstance(placed, Series):
         return placed
-    values = np.full(placed.length, np.nan, placed.present.values.dtype)
+    values = np.full(placed.length, placed.absent, placed.present.values.dtype)
     values[placed.cells] = placed.present.values
     return replace(placed.present, values=values)
 
@@ -59,6 +68,16 @@ class Timeline(NamedTuple):
     grid: Grid | None = None  # None where each row is the next step
     rows: slice = slice(0, None)
     suffix: str = ""  # of the id, where --max-gap cut the series
+    length: int = 0  # in steps, where the series goes on past its rows
+    clock: np.ndarray | None = None  # of each row, where readings are summed over periods
+    even: bool = False  # those readings keep one step, so each period should have about as many
+
+    def reach(self, rows: int) -> int:
+        """The steps that so many of the series' first rows span."""
+        rows = min(rows, self.rows.stop) - self.rows.start
+        if self.grid and self.grid.kept is not None:
+            rows = int(np.searchsorted(self.grid.kept, rows))
+        return int(self.grid.cells[rows - 1]) + 1 if self.grid else rows
 
     def place(
         self,
@@ -70,16 +89,29 @@ class Timeline(NamedTuple):
         group: str | None = None,
         role: Role = "target",
         categorical: bool = False,
+        zero: bool = False,
     ) -> Series | Gapped:
-        """The series of one column. It ends early if there are fewer values than rows."""
-        start, freq, end, steps, calendar, grid, rows, suffix = self
+        """The series of one column. It ends early if there are fewer values than rows.
+
+        With `zero`, that is the value of a step without a row.
+        """
+        start, freq, end, steps, calendar, grid, rows, suffix, length, clock, even = self
         values, repeats = values[rows] if suffix else values, 0
+        if options.aggregate == "count" and role == "target":
+            values = np.where(np.isnan(values), np.nan, 1.0)
+        if zero and options.summed:
+            values = np.nan_to_num(values)
+        elif clock is not None and freq and role == "target":
+            values = _in_whole_periods(values, clock, freq, notes)
+            values = _without_outages(values, grid.cells, notes) if grid and even else values
         if grid:
+            values = values if grid.kept is None else values[grid.kept[grid.kept < len(values)]]
             cells = grid.cells[: len(values)]
-            if grid.filled < len(grid.cells):
-                asked = options.aggregate or (options.freq and "mean")
+            if grid.filled < len(grid.cells) and len(cells):
+                asked = "sum" if options.summed else options.aggregate or (options.freq and "mean")
                 how = asked if role == "target" else "last" if categorical else "mean"
                 cells, values, repeats = _resolve(item_id, cells, values, how, notes)
+            length = max(length, int(cells[-1]) + 1 if len(cells) else 0)
         series = Series(
             item_id + suffix,
             start,
@@ -94,49 +126,150 @@ class Timeline(NamedTuple):
             calendar,
             origin,
         )
-        return Gapped(series, cells, int(cells[-1]) + 1) if grid and cells[-1] >= len(cells) else series
+        if length <= len(values):
+            return series
+        return Gapped(series, cells if grid else slice(len(values)), length, 0 if zero else np.nan)
+
+
+class Runs:
+    """The stamps of a table's series, the i-th of which has the rows from edges[i] to edges[i + 1].
+
+    The series of a panel mostly share their stamps, so each distinct run of them is fitted once.
+    """
+
+    def __init__(self, stamps: Stamps, edges: np.ndarray) -> None:
+        self.stamps, self.edges, self.keys = stamps, edges, _stamp_keys(stamps, edges)
+        self.firsts = dict(zip(reversed(self.keys), reversed(range(len(self.keys))), strict=True))
+        self.distinct = {key: stamps[edges[at] : edges[at + 1]] for key, at in reversed(self.firsts.items())}
+        self.users = Counter(self.keys)
+
+    @cached_property
+    def grids(self) -> dict[Hashable, Grid | None]:
+        """Each run's own grid, or None if it is irregular. A short or sparse one takes the table's."""
+        own = {key: infer_grid(each) for key, each in self.distinct.items()}
+        own = {key: grid and without_strays(self.distinct[key], grid) for key, grid in own.items()}
+        votes: Counter[Spacing] = Counter()
+        for key, voter in own.items():
+            if voter:
+                votes[voter.spacing] += (voter.filled - 1) * self.users[key]
+        usual = votes.most_common(1)[0][0] if votes.total() else _pooled(list(self.distinct.values()))
+        for key, grid in own.items():
+            if usual and not (
+                grid and (grid.spacing == usual or (_is_sure(grid) and grid.spacing != (*usual[:2], None)))
+            ):
+                own[key] = exact_grid(self.distinct[key], usual) or grid
+        return own
 
 
 def fit_timelines(
-    stamps: Stamps | None,
-    edges: np.ndarray,
-    label: Callable[[int], str],
-    options: ReadOptions,
-    notes: list[str],
+    runs: Runs, label: Callable[[int], str], options: ReadOptions, notes: list[str]
 ) -> list[list[Timeline]]:
-    """The timelines of a table's series, the i-th of which has the rows from edges[i] to edges[i + 1]."""
-    if stamps is None:
-        return [[Timeline(None, options.freq)]] * (len(edges) - 1)
-    # The series of a panel mostly share their stamps, so each distinct run of them is fitted once.
-    keys = _stamp_keys(stamps, edges)
-    firsts = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
-    distinct = {key: stamps[edges[at] : edges[at + 1]] for key, at in reversed(firsts.items())}
-    own = {key: infer_grid(each) for key, each in distinct.items()}
-    users = Counter(keys)
-    votes: Counter[Spacing] = Counter()
-    for key, voter in own.items():
-        if voter:
-            votes[voter.spacing] += (voter.filled - 1) * users[key]
-    usual = votes.most_common(1)[0][0] if votes.total() else _pooled(list(distinct.values()))
+    """Each series on its own grid, from its first row to its last."""
     timelines = {}
-    for key, each in distinct.items():
-        at = firsts[key]
+    for key, stamps in runs.distinct.items():
+        at, own = runs.firsts[key], runs.grids[key]
         try:
-            grid = _choose_grid(label(at), each, own[key], usual, options)
-            timelines[key] = list(_cut(label(at), each, grid, options))
+            if options.freq and not stamps.counted:
+                same = own and own.kept is None and _same_step(own.spacing.freq, options.freq)
+                grid = without_calendar(stamps, own) if own and same else binned_grid(stamps, options.freq)
+            else:
+                own = own or (_on_dates(stamps) if options.absent else None)
+                same, grid = True, own or _refuse_irregular(label(at), stamps)
+            timelines[key] = list(_cut(label(at), stamps, grid, options))
         except BadCell as error:
-            raise BadCell(str(error), edges[at] + error.row) from None
-        if grid.moved and not options.freq:
-            notes.append("stamps that jitter were moved to the nearest step")
-        if grid.spacing.calendar:
-            notes.append("days or hours of the week that never occur are skipped, in the future too")
-    grids = [(one.grid, users[key]) for key, some in timelines.items() for one in some if one.grid]
-    steps, present = (
-        sum(count * getattr(grid, size) for grid, count in grids) for size in ("length", "filled")
-    )
+            raise BadCell(str(error), runs.edges[at] + error.row) from None
+        if options.summed and not same:
+            even = bool(
+                own and not own.spacing.calendar and own.filled > 0.95 * len(stamps) and not options.absent
+            )
+            timelines[key] = [one._replace(clock=stamps.wall[one.rows], even=even) for one in timelines[key]]
+        _note_grid(stamps, grid, options, notes)
+    return _for_each_series(timelines, runs)
+
+
+def shared_timelines(
+    runs: Runs, more: Stamps, options: ReadOptions, notes: list[str]
+) -> list[list[Timeline]]:
+    """All series on the table's one grid, each from its first row to the last of `more`, the table's stamps.
+
+    Where absent steps are 0, a series' own stamps say nothing about its step or its calendar.
+    """
+    everything = runs.stamps.followed_by(more)
+    stamps, places = everything.distinct()
+    own = infer_grid(stamps)
+    if not options.freq or stamps.counted:
+        grid = own or _on_dates(stamps) or _refuse_irregular("the table", stamps)
+    elif own and not own.moved and _same_step(own.spacing.freq, options.freq):
+        grid = without_calendar(stamps, own)
+    else:
+        cells, first = periods(stamps, options.freq)
+        spacing = Spacing(options.freq, frequency.microseconds(options.freq))
+        grid = Grid(np.maximum.accumulate(cells - cells[0]), spacing, first)
+    _note_grid(stamps, grid, options, notes)
+    if not options.max_gap and not stamps.counted:
+        _refuse_stray(stamps, places[: len(runs.stamps)])
+    breaks = grid.cells[:-1][np.diff(grid.cells) > (options.max_gap or np.inf) + 1]
+    last = grid.cells[places[-1]]
+    timelines: dict[Hashable, list[Timeline]] = {}
+    repeats = 0
+    for key, each in runs.distinct.items():
+        low = runs.edges[runs.firsts[key]]
+        cells = grid.cells[places[low : low + len(each)]]
+        repeats += runs.users[key] * int(np.count_nonzero(cells[1:] == cells[:-1]))
+        stretches = np.searchsorted(breaks, cells)
+        timelines[key] = []
+        for one in _parts(each, replace(grid, cells=cells), stamps, np.diff(stretches) > 0, options):
+            end = min([last, *breaks[stretches[one.rows.start] :][:1]])
+            timelines[key].append(one._replace(length=int(end - cells[one.rows.start]) + 1))
+    if not options.aggregate and 100 * repeats > len(runs.stamps):  # their mean would be no step's sales
+        raise UserError(SUM_THE_LOG)
+    return _for_each_series(timelines, runs)
+
+
+def _for_each_series(timelines: dict[Hashable, list[Timeline]], runs: Runs) -> list[list[Timeline]]:
+    steps = present = 0
+    for key, some in timelines.items():
+        for one in (one for one in some if one.grid or one.length):
+            steps += runs.users[key] * max(one.length, one.reach(one.rows.stop))
+            present += runs.users[key] * (one.grid.filled if one.grid else one.reach(one.rows.stop))
     if steps > max(SPARSE_TABLE, 100 * present):
         raise UserError(f"the series would have {steps:,} steps, over 99% of them gaps; {THIN_OUT}")
-    return [timelines[key] for key in keys]
+    return [timelines[key] for key in runs.keys]
+
+
+def _note_grid(stamps: Stamps, grid: Grid, options: ReadOptions, notes: list[str]) -> None:
+    if grid.moved and not options.freq:
+        notes.append("stamps that jitter were moved to the nearest step")
+    if grid.spacing.calendar:
+        notes.append("days or hours of the week that never occur are skipped, in the future too")
+    if grid.kept is not None:
+        day = stamps.moment(int(np.setdiff1d(np.arange(len(stamps)), grid.kept)[0]))
+        notes.append(
+            LeftOut(f"stray rows on closed days were left out, as on {day:%A %F}; --freq D keeps them")
+        )
+
+
+def _in_whole_periods(values: np.ndarray, clock: np.ndarray, freq: str, notes: list[str]) -> np.ndarray:
+    """Without the readings of a first or last period that they cover only in part."""
+    clock = clock[: len(values)]
+    times = np.sort(clock[~np.isnan(values)], kind="stable")
+    if not len(times):
+        return values
+    first, last = whole_span(times[np.diff(times, prepend=times[0] - 1) > 0], freq)
+    if (first, last) == (times[0], times[-1]):
+        return values
+    notes.append(LeftOut("where a series begins or ends within a period, that period is a gap"))
+    return np.where((clock < first) | (clock > last), np.nan, values)
+
+
+def _without_outages(values: np.ndarray, cells: np.ndarray, notes: list[str]) -> np.ndarray:
+    """A period that has under half the usual readings is a gap, since their sum is far too low."""
+    cells = cells[: len(values)]
+    counts = np.bincount(cells, ~np.isnan(values))
+    if not counts.any() or not (short := (counts > 0) & (2 * counts < np.median(counts[counts > 0]))).any():
+        return values
+    notes.append(LeftOut("periods that lack over half of their rows are gaps; --absent zero sums them"))
+    return np.where(short[cells], np.nan, values)
 
 
 def _stamp_keys(stamps: Stamps, edges: np.ndarray) -> list[Hashable]:
@@ -153,42 +286,68 @@ def _stamp_keys(stamps: Stamps, edges: np.ndarray) -> list[Hashable]:
     ]
 
 
-def _choose_grid(
-    name: str, stamps: Stamps, own: Grid | None, usual: Spacing | None, options: ReadOptions
-) -> Grid:
-    """The grid that was asked for, or else the series' own. A short or sparse one takes the table's."""
-    if options.freq and not stamps.counted:
-        if own and _same_step(own.spacing.freq, options.freq):
-            return without_calendar(stamps, own)
-        return binned_grid(stamps, options.freq)
-    if usual and not (
-        own and (own.spacing == usual or (_is_sure(own) and own.spacing != (*usual[:2], None)))
-    ):
-        own = exact_grid(stamps, usual) or own
-    if own is None:
-        steps = np.diff(np.unique(stamps.instants))
-        low, high = (
-            step * stamps.counted or pd.Timedelta(int(step), "us") for step in (steps.min(), steps.max())
+def _on_dates(stamps: Stamps) -> Grid | None:
+    """However few of them have a row, dates lie on a grid of days or weeks."""
+    if stamps.counted or (stamps.wall % DAY).any():
+        return None
+    return exact_grid(stamps, Spacing(None, DAY if (np.diff(stamps.wall) % (7 * DAY)).any() else 7 * DAY))
+
+
+def _refuse_stray(stamps: Stamps, places: np.ndarray) -> None:
+    """One mistyped year among a table's distinct stamps would give every series years of zeros."""
+    if len(stamps) < 20:
+        return
+    gaps = np.diff(stamps.wall)
+    at = int(np.argmax(gaps))
+    if min(at + 1, len(gaps) - at) <= 3 and gaps[at] > max(300 * DAY, gaps.sum() - gaps[at]):
+        raise BadCell(
+            f"there is no row between {stamps.moment(at)} and {stamps.moment(at + 1)}; correct or remove the "
+            f"rows {'before' if at < 3 else 'after'} that gap",
+            int(np.argmax(places == at + (at >= 3))),
         )
-        advice = "pass the column to --ignore-column to read rows in order" if stamps.counted else RESAMPLE
-        raise BadCell(f"the stamps of {name} are irregular, with steps from {low} to {high}; {advice}", 0)
-    return own
+
+
+def _refuse_irregular(name: str, stamps: Stamps) -> NoReturn:
+    steps = np.diff(np.unique(stamps.instants))
+    low, high = (
+        step * stamps.counted or pd.Timedelta(int(step), "us") for step in (steps.min(), steps.max())
+    )
+    advice = "pass the column to --ignore-column to read rows in order" if stamps.counted else RESAMPLE
+    raise BadCell(f"the stamps of {name} are irregular, with steps from {low} to {high}; {advice}", 0)
 
 
 def _cut(name: str, stamps: Stamps, grid: Grid, options: ReadOptions) -> Iterator[Timeline]:
     """One timeline, or several where --max-gap cuts the series."""
-    cuts = (np.flatnonzero(np.diff(grid.cells) > options.max_gap + 1) + 1).tolist() if options.max_gap else []
-    for number, (low, high) in enumerate(pairwise([0, *cuts, len(stamps)]), 1):
-        own, first, (freq, step, calendar) = stamps[low:high], grid.first, grid.spacing
-        if shift := int(grid.cells[low]):
-            first += shift * step
-            if not stamps.counted:
-                whole = Series(
-                    "", stamps.moment(0, grid.first), freq, own.wall, end=own.moment(0), calendar=calendar
-                )
-                first = pd.DatetimeIndex(frequency.stamps(whole, shift, 1)).tz_localize(None).asi8[0]
-        part = replace(grid, cells=grid.cells[low:high] - shift, first=first) if cuts else grid
-        _refuse_empty_span(name, own, part, options)
+    rows = np.arange(0) if grid.kept is None else grid.kept
+    kept = stamps[rows] if len(rows) else stamps
+    cuts = np.diff(grid.cells) > options.max_gap + 1 if options.max_gap else rows[:0]
+    for one in _parts(kept, replace(grid, kept=None) if len(rows) else grid, kept, cuts, options):
+        if one.grid:
+            _refuse_empty_span(name, kept[one.rows], one.grid, options)
+        if len(rows):
+            mine, cells = rows[one.rows], grid.cells[one.rows]
+            low = int(mine[0]) if one.rows.start else 0
+            one = one._replace(
+                rows=slice(low, int(mine[-1]) + 1),
+                grid=replace(grid, cells=cells - cells[0], kept=mine - low),
+            )
+        yield one
+
+
+def _parts(
+    stamps: Stamps, grid: Grid, origin: Stamps, cuts: np.ndarray, options: ReadOptions
+) -> Iterator[Timeline]:
+    """The timelines between the rows after which `cuts` is true. Cell 0 holds the first of `origin`."""
+    edges, (freq, step, calendar) = [0, *(np.flatnonzero(cuts) + 1).tolist(), len(stamps)], grid.spacing
+    for number, (low, high) in enumerate(pairwise(edges), 1):
+        own, shift = stamps[low:high], int(grid.cells[low])
+        first = grid.first + shift * step
+        if shift and (calendar or not step or stamps.offset is not None) and not stamps.counted:
+            whole = Series(
+                "", origin.moment(0, grid.first), freq, own.wall, end=own.moment(0), calendar=calendar
+            )
+            first = pd.DatetimeIndex(frequency.stamps(whole, shift, 1)).tz_localize(None).asi8[0]
+        part = replace(grid, cells=grid.cells[low:high] - shift) if shift or len(edges) > 2 else grid
         if stamps.counted:
             steps = range(first, first + part.length * step, step) if stamps.counted == 1 else None
             timeline = Timeline(None, options.freq, steps=steps)
@@ -199,7 +358,7 @@ def _cut(name: str, stamps: Stamps, grid: Grid, options: ReadOptions) -> Iterato
             )
         one_to_one = part.filled == part.length == len(own)
         yield timeline._replace(
-            grid=None if one_to_one else part, rows=slice(low, high), suffix=f"@{number}" * bool(cuts)
+            grid=None if one_to_one else part, rows=slice(low, high), suffix=f"@{number}" * (len(edges) > 2)
         )
 
 
@@ -215,7 +374,7 @@ def _resolve(
         raise UserError(
             f"many stamps of {item_id} repeat with different values; name the column that tells the series "
             "apart with --id-column, join the columns that hold the time with --time-column A+B, or combine "
-            "the rows with --aggregate"
+            "the rows with --aggregate (for a log, as in --freq D --aggregate sum)"
         )
     notes.append(f"rows that share a step were combined ({how or 'mean'})")
     if how in ("first", "last"):

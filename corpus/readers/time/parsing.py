@@ -81,6 +81,20 @@ class Stamps:
     def instants(self) -> np.ndarray:
         return self.wall if self.offset is None else self.wall - self.offset
 
+    def followed_by(self, other: "Stamps") -> "Stamps":
+        offsets = self.offset is not None and other.offset is not None
+        wall = np.r_[self.wall, other.wall]
+        return replace(
+            self, wall=wall, offset=wall - np.r_[self.instants, other.instants] if offsets else None
+        )
+
+    def distinct(self) -> tuple["Stamps", np.ndarray]:
+        """The different stamps in time order, and each row's place among them."""
+        places, found = pd.factorize(self.instants, sort=True)
+        rows = np.empty(len(found), np.int64)
+        rows[places] = np.arange(len(places))
+        return self[rows], places
+
     def moment(self, row: int, wall: int | None = None) -> datetime:
         """A row's stamp, or another clock time in that row's zone or offset."""
         moment = EPOCH + timedelta(microseconds=int(self.wall[row] if wall is None else wall))

@@ -22,7 +22,11 @@ ROUND_STEPS = np.array(
     + [hours * 3600 * SECOND for hours in (1, 2, 3, 4, 6, 8, 12, 24, 48, 168, 336)]
 )
 JITTER = 0.3  # of a step: short of the half at which a stamp could belong to either of two
-RESAMPLE = "resample with --freq (such as --freq h, with --aggregate mean or sum)"
+RESAMPLE = (
+    "pass --freq and --aggregate: for a log of sales or events such as --freq D --aggregate sum (or count), "
+    "for readings such as --freq h --aggregate mean"
+)
+STRAY_WEEKS = 20  # a day of the week with a row in at most one of so many weeks is closed
 
 
 class Spacing(NamedTuple):
@@ -37,6 +41,7 @@ class Grid:
     spacing: Spacing
     first: int  # the clock time, or the step number, of cell 0
     moved: bool = False  # some stamps were off the grid
+    kept: np.ndarray | None = None  # the rows that have a cell, where a few fell on closed days
 
     @cached_property
     def filled(self) -> int:
@@ -83,6 +88,18 @@ def infer_grid(stamps: Stamps) -> Grid | None:
     if months in (1, 2, 3, 4, 6, 12) and abs(days / MONTH / months - 1) < 0.15:
         return _loose_months(stamps, months)
     return _jittered(stamps, clocks[0], steps[(steps > 0.5 * typical) & (steps < 1.5 * typical)])
+
+
+def without_strays(stamps: Stamps, grid: Grid) -> Grid:
+    """A grid of days with its closed days skipped, if it took only a few stray rows to hide them."""
+    if grid.spacing != ("D", DAY, None) or not 0.1 * grid.length < grid.filled < 0.92 * grid.length:
+        return grid
+    weekdays = stamps.wall // DAY % 7
+    kept = np.flatnonzero(np.bincount(weekdays)[weekdays] > grid.length // (7 * STRAY_WEEKS))
+    if not 0.95 * len(stamps) < len(kept) < len(stamps):
+        return grid
+    weekly = _weekly(stamps[kept], DAY, grid.first + int(grid.cells[kept[0]]) * DAY)
+    return replace(weekly, moved=grid.moved, kept=kept) if weekly else grid
 
 
 def _jittered(stamps: Stamps, times: np.ndarray, usual_steps: np.ndarray) -> Grid | None:

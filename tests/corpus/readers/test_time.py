@@ -138,7 +138,7 @@ def test_jitter_around_a_grid_gives_the_clean_series(read_stamps, freq, seconds,
     assert_array_equal(series.values, np.arange(200))
 
 
-@pytest.mark.parametrize("how", ["mean", "sum", "min", "max", "first", "last"])
+@pytest.mark.parametrize("how", ["mean", "min", "max", "first", "last"])
 @pytest.mark.parametrize("freq", ["h", "W-WED", "MS", "QE-DEC"])
 def test_irregular_stamps_are_refused_until_resampled_as_pandas_would(read_stamps, freq, how):
     gaps = np.random.default_rng(0).exponential(40_000, 300).astype(int) + 1

@@ -150,7 +150,7 @@ def test_any_table_gives_the_same_series_as_a_file_and_as_a_frame(tmp_path, seed
     frame.to_csv(tmp_path / "x.csv", index=False)
     frame.to_parquet(tmp_path / "x.parquet", index=False)
     for name in ("x.csv", "x.parquet"):
-        found = list(read_series(tmp_path / name))
+        found = list(read_series(tmp_path / name, future_rows=2))
         for given in (frame, pl.from_pandas(frame), pa.Table.from_pandas(frame, preserve_index=False)):
             result, histories = run(given)
             assert type(result) is type(given)
@@ -159,6 +159,20 @@ def test_any_table_gives_the_same_series_as_a_file_and_as_a_frame(tmp_path, seed
                 np.testing.assert_array_equal(history, series.values)
             stamps = pa.table(result)[frame.columns[0]].to_pylist()
             assert stamps == [stamp for series in found for stamp in future_stamps(series, 2)]
+
+
+def test_a_polars_series_and_integers_of_128_bits_are_read():
+    values = pl.Series("sold", [3, 5, 4], pl.Int128)
+    for given in (values, pl.DataFrame({"ds": pd.date_range("2024", periods=3), "sold": values})):
+        result, [history] = run(given)
+        assert (list(history), result["variate"].to_list()) == ([3, 5, 4], ["sold"] * 2)
+
+
+def test_a_log_is_counted_and_its_unfinished_month_is_warned_of():
+    log = pd.DataFrame({"at": pd.date_range("2024-01-01", "2024-04-10", freq="12h"), "store": "a"})
+    with pytest.warns(UserWarning, match="last period is unfinished"):
+        result, [history] = run(log, 1, freq="MS", aggregate="count", no_id=True)
+    assert (list(history), list(result["at"])) == ([62, 58, 62], [pd.Timestamp("2024-04-01")])
 
 
 def test_a_polars_frame_keeps_its_id_and_date_types():

@@ -1,13 +1,18 @@
 """Covariates from a frame to the forecaster."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
+from corpus.readers import ReadOptions, read_table
+from corpus.readers.future import Future
 from kairos import UserError
-from kairos.forecasting.frames import predict_frame
+from kairos.forecasting.frames import Frame, predict_frame
+from kairos.forecasting.groups import cases_at
 
 nan = np.nan
 DAYS = pd.date_range("2024-12-12", periods=15)
@@ -59,6 +64,7 @@ FORMS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:future_df has ids without a history")
 @pytest.mark.parametrize("form", FORMS)
 def test_known_covariates_reach_the_horizon_and_past_ones_stop(form):
     frame, options = FORMS[form]
@@ -107,6 +113,7 @@ def test_holidays_are_counted_in_each_step(freq, country, counts):
         (PAST, {"future_df": FUTURE.drop(28)}, "no row for 'b' at 2024-12-25"),
         (PAST, {"future_df": pd.concat([FUTURE, FUTURE[:1]])}, "several rows for 'a'"),
         (PAST, {"future_df": FUTURE.drop(columns="unique_id")}, "no column 'unique_id'"),
+        (PAST, {"future_df": FUTURE[["unique_id", "ds"]]}, "no covariate column"),
         (PAST, {"future_df": FUTURE.drop(columns="ds")}, "no time column ds"),
         (PAST, {"future_df": FUTURE, "known_columns": "visits"}, "no column 'visits'"),
         (PAST, {"future_df": FUTURE.assign(wind=1.5)}, "has wind, which the history of 'a' lacks"),
@@ -129,9 +136,70 @@ def test_a_model_without_covariates_still_forecasts_the_last_rows():
 
 
 def test_the_days_without_an_event_are_a_category_too():
-    events = PAST.assign(deal=np.where(PAST.ds == DAYS[5], "fair", None))
+    events = PAST.assign(deal=PAST.ds.map({DAYS[5]: "fair", DAYS[7]: "race"}))
     _, (first, _) = run(events, future_df=FUTURE.assign(deal=[None, "fair", None] * 2))
-    assert_array_equal(first.values[1], ~DAYS.isin(DAYS[[5, 13]]))
+    assert_array_equal(first.values[1], [2, 2, 2, 2, 2, 0, 2, 1, 2, 2, 2, 2, 2, 0, 2])
+
+
+@pytest.mark.parametrize("form", ["future", "last rows"])
+@pytest.mark.parametrize("planned", [[], [13]])
+@pytest.mark.parametrize(("mark", "code"), [(1, 1), ("x", 0)])
+def test_a_flag_of_one_value_or_blank_is_known(mark, code, planned, form):
+    days = DAYS[[2, 7, *planned]]
+    table = WHOLE[["unique_id", "ds", "y"]].assign(promo=WHOLE.ds.map(dict.fromkeys(days, mark)))
+    past, future = table[table.ds < DAYS[12]], table[table.ds >= DAYS[12]].drop(columns="y")
+    with patch("kairos.forecasting.groups.cases_at", wraps=cases_at) as cut:
+        result, (first, _) = (
+            run(past, future_df=future) if form == "future" else run(pd.concat([past, future]))
+        )
+    assert list(result.ds) == [*DAYS[12:]] * 2
+    assert_array_equal(first.values, [np.where(DAYS.isin(days), code, nan)])
+    assert cut.call_args.args[0][1].role == "known"
+
+
+def test_labels_match_in_any_case_and_new_ones_extend_the_categories():
+    history = PAST[:12].assign(deal=["No", "Yes", " yes", "NO"] * 3)[["ds", "y", "deal"]]
+    future = Future(
+        Frame(FUTURE[:3][["ds"]].assign(deal=["yes ", "Maybe", "no"])).columns(), "", ReadOptions()
+    )
+    members = read_table(Frame(history).arrow, "", ReadOptions(future_columns=future.known), [], True)
+    deal = future.extend(list(members), 3)[1]
+    assert deal.origin.categories == ("No", "Yes", "Maybe")
+    assert_array_equal(deal.values, [0, 1, 1, 0] * 3 + [1, 2, 0])
+
+
+LATE = PAST.drop([25, 26])
+
+
+@pytest.mark.parametrize(
+    ("frame", "options"),
+    [(LATE, {}), (LATE, {"future_df": FUTURE}), (pd.concat([LATE, FUTURE]), {})],
+    ids=["alone", "future", "last rows"],
+)
+def test_a_series_that_reports_late_is_forecast_for_the_same_stamps(frame, options):
+    result, (_, late) = run(frame, **options)
+    assert list(result.ds) == [*DAYS[12:]] * 2
+    assert_array_equal(late.values[0, 9:12], [24.5, nan, nan])
+
+
+@pytest.mark.parametrize("form", ["future", "last rows"])
+def test_a_future_that_follows_each_ids_own_end_is_followed(form):
+    own = pd.concat([FUTURE[:3], WHOLE[25:28][FUTURE.columns]])
+    result, _ = run(LATE, future_df=own) if form == "future" else run(pd.concat([LATE, own]))
+    assert list(result.ds) == [*DAYS[12:], *DAYS[10:13]]
+
+
+def test_a_future_without_ids_serves_every_id():
+    _, seen = run(PAST, future_df=FUTURE[:3].drop(columns="unique_id"))
+    assert_array_equal([each.values[0, -3:] for each in seen], [FUTURE.price[:3]] * 2)
+
+
+def test_an_id_without_a_history_is_named_in_the_notes_or_in_a_warning():
+    future, notes = pd.concat([FUTURE, FUTURE[:3].assign(unique_id="c")]), []
+    run(PAST, future_df=future, notes=notes)
+    assert "future_df has ids without a history, which got no forecast: c" in notes
+    with pytest.warns(UserWarning, match="no forecast: c"):
+        run(PAST, future_df=future)
 
 
 @pytest.mark.parametrize("as_text", ["history", "future"])

@@ -1,0 +1,93 @@
+"""What a step without a row means: nothing was sold, or nothing was measured."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from corpus.readers.layouts.names import METER_WORDS, is_level, is_tally, words
+from corpus.readers.options import ReadOptions
+from corpus.readers.time.calendars import DAY
+from corpus.readers.time.grid import Runs
+
+# "doubt" is read as gaps, with a note. "unsettled" and "log" are refused: they need --absent or --aggregate.
+Verdict = Literal["zero", "gap", "doubt", "unsettled", "log"]
+
+FEWEST_HOLES = 5  # runs of absent steps. Fewer are outages, or show nothing
+PATCHY = 0.1  # holes for each row, from which a forecast is off by a tenth. Holidays make 0.04
+REPEATED = 0.05  # of the rows: clock changes and exports that overlap repeat fewer
+JUMPY = 0.4  # mean change between rows over the mean value. Counts that are often 0 have 0.5 and more
+
+
+def judge_absent(
+    runs: Runs, values: np.ndarray, name: str, ids: Sequence[str], options: ReadOptions
+) -> Verdict:
+    """From one column, in the order of the runs.
+
+    A summed log has zeros. Otherwise the column's name and its values are asked, and must agree.
+    """
+    if options.absent or options.aggregate not in (None, "sum"):
+        return options.absent or ("zero" if options.summed else "gap")
+    when, rows = runs.stamps.instants, np.diff(runs.edges)
+    repeats = sum(
+        runs.users[key] * np.count_nonzero(each.instants[1:] == each.instants[:-1])
+        for key, each in runs.distinct.items()
+    )
+    repeated = repeats > REPEATED * len(when)
+    if options.summed and repeated:
+        return "zero"
+    # Between irregular dates, every step may be a hole. Irregular times of day have no steps.
+    holes_of = {
+        key: np.count_nonzero(np.diff(grid.cells) > 1) * (grid.filled < grid.length)
+        if grid
+        else -1
+        if (runs.distinct[key].wall % DAY).any()
+        else len(runs.distinct[key]) - 1
+        for key, grid in runs.grids.items()
+    }
+    if options.summed:  # any three stamps fit some grid
+        regular = [key for key, grid in runs.grids.items() if grid and grid.filled > 3]
+        if 2 * sum(runs.users[key] * len(runs.distinct[key]) for key in regular) < len(when):
+            return "zero"
+    holes, tally = np.array([holes_of[key] for key in runs.keys]), is_tally(name)
+    if (
+        tally
+        and not options.summed
+        and (2 * rows[holes < 0].sum() > len(when) or (repeated and np.mean(values == 1) > 0.5))
+    ):
+        return "log" if options.freq or repeated else "gap"
+    holes = np.maximum(holes, 0)
+    metered = is_level(name) or any(METER_WORDS.intersection(words(each)) for each in (name, *ids))
+    if not holes.any() or (metered and not tally):
+        return "gap"
+    if holes.sum() < FEWEST_HOLES or 10 * np.count_nonzero(values == 0) > holes.sum():  # it lists its zeros
+        return "doubt" if tally or options.summed else "gap"
+    if options.summed and holes.sum() >= PATCHY * len(when):
+        return "zero"
+    patchy = (holes >= FEWEST_HOLES) & (holes >= PATCHY * rows)
+    near_zero = _come_near_zero(values, runs.edges, holes, patchy)
+    if near_zero and (tally or options.summed):
+        return "zero"
+    if tally or near_zero:
+        return "unsettled" if patchy.any() else "doubt"
+    return "doubt" if options.summed or patchy.any() else "gap"
+
+
+def _come_near_zero(values: np.ndarray, edges: np.ndarray, holes: np.ndarray, patchy: np.ndarray) -> bool:
+    """Whether the series with holes look as if their zeros had been taken out.
+
+    Then a single sale, the smallest value, is about as common as a hole; or the holes are many, and the
+    values jump by about their own size.
+    """
+    starts, rows = edges[:-1], np.diff(edges)
+    if np.mean(values < 0) > 0.1:  # more than returns would explain
+        return False
+    smallest = np.fmin.reduceat(np.where(values > 0, values, np.nan), starts)
+    singles = np.add.reduceat(values == np.repeat(smallest, rows), starts, dtype=np.int64) - 1
+    if 2 * np.minimum(singles, holes).sum() >= holes.sum():
+        return True
+    sizes = np.nan_to_num(values)
+    jumps = np.abs(np.diff(sizes, prepend=0))
+    jumps[starts] = 0
+    jumpy = np.add.reduceat(jumps, starts) >= JUMPY * np.add.reduceat(sizes, starts)
+    return bool(2 * np.count_nonzero(jumpy & patchy) > np.count_nonzero(patchy))
