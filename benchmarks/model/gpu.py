@@ -49,7 +49,7 @@ def windows(count: int, covariates: bool = False) -> SimpleNamespace:
         values[1] += cause[0] * values[1].std()
         covariates[1] = cause, np.zeros(1, bool)
     return SimpleNamespace(
-        history=values[:, :CONTEXT], target=values[:, CONTEXT:], sources={}, covariates=covariates
+        history=values[:, :CONTEXT], target=values[:, CONTEXT:], sources={}, covariates=covariates, names={}
     )
 
 

@@ -31,6 +31,7 @@ DECILES = slice(len(LOW_TAIL), -len(HIGH_TAIL))  # their place among LEVELS
 MIDDLE = LEVELS.index(0.5)
 GRID = 10_000  # levels over which the mean and the variance are integrated
 USUAL_DEPENDENCE = 0.3  # for a model that has not learned it
+SOFTNESS = 0.35  # in logits of the level: how gradually a mixture's quantile passes from one part to the next
 
 
 class Forecast(NamedTuple):
@@ -43,6 +44,16 @@ class Forecast(NamedTuple):
         mean_offset = torch.zeros_like(deciles[:, 0])
         return cls(with_tails(deciles), mean_offset, mean_offset + USUAL_DEPENDENCE)
 
+    def mixed(self, weights: Tensor) -> "Forecast":
+        """The mixture of the batch's forecasts, as a batch of one."""
+        quantiles = mixture(self.quantiles, weights[:, None, None], LEVELS).sort(0).values[None]
+        narrow, wide = (x[:, -1] - x[:, 0] for x in (self.quantiles, quantiles))
+        # What the parts' disagreement adds to the variance is common to all the steps.
+        own = (weights @ narrow / wide).nan_to_num(1).clamp_max(1)
+        return Forecast(
+            quantiles, weights @ self.mean_offset * own, 1 - (1 - weights @ self.dependence) * own**2
+        )
+
     def stretched(self, factor: float) -> "Forecast":
         """With every quantile this many times as far from the median."""
         median = self.quantiles[:, MIDDLE, None]
@@ -54,6 +65,21 @@ def ordered_by(x: Tensor, dim: int) -> Tensor:
     if x.device.type != "cpu" or torch.compiler.is_compiling():
         return x.detach().sort(dim).values
     return torch.from_numpy(np.sort(x.detach().numpy(), dim))
+
+
+def mixture(quantiles: Tensor, weights: Tensor, levels: Sequence[float]) -> Tensor:
+    """Of parts [parts, ..., levels, steps], with weights that sum to 1 over the parts.
+
+    At each level the parts' quantiles are put in order, and the result is the one at which the summed weight
+    passes the level, as for parts that lie far apart. It passes gradually, so that a small change of a weight
+    is a small change of the result. Parts that overlap get a band a little wider than their true mixture's.
+    """
+    ordered, order = quantiles.sort(0)
+    below = weights.expand_as(quantiles).gather(0, order).cumsum(0)[:-1].clamp(0, 1)
+    level = torch.tensor(levels).to(quantiles, non_blocking=True)[:, None]
+    passed = ((level.logit() - below.logit()) / SOFTNESS).sigmoid()
+    edges = torch.cat([torch.ones_like(ordered[:1]), passed, torch.zeros_like(ordered[:1])])
+    return -(ordered * edges.diff(dim=0)).sum(0)
 
 
 def interpolation(known: Sequence[float], wanted: Sequence[float]) -> Tensor:

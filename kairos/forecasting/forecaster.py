@@ -3,13 +3,14 @@
 import operator
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from corpus.errors import UserError
 from corpus.files.folder import Folder
@@ -17,16 +18,18 @@ from corpus.files.stores import FIRST_CONTACT
 from kairos.config import Rollout
 from kairos.covariates import Covariates
 from kairos.devices import choose_device
-from kairos.forecasting.adjusting.adjustment import Adjustment
-from kairos.forecasting.adjusting.faults import without_faults
-from kairos.forecasting.distribution import DECILES, Forecast, with_deciles
-from kairos.forecasting.notes import Notes
+from kairos.forecasting.adjusting.adjust import adjusted, likeliest
+from kairos.forecasting.adjusting.faults import lone_points
+from kairos.forecasting.adjusting.variants import Variant
+from kairos.forecasting.batch import as_batch, forecast_series, through_gap
+from kairos.forecasting.clock import on_clock
+from kairos.forecasting.notes import Notes, described
 from kairos.forecasting.outputs import MAX_HORIZON, Outputs
 from kairos.forecasting.threads import threads_for
 from kairos.forecasting.univariate import forecast_univariate
 from kairos.model.network import Intervention, KairosModel
-from kairos.model.scaling import Scale, left_padded
-from kairos.regression.blending import ViewBatch
+from kairos.model.scaling import Scale
+from kairos.regression.batches import UNFITTED
 from kairos.storage import model_files, tensor_files
 
 # Short series are batched by the hundred, as each operation has a fixed cost; long ones outgrow the cache.
@@ -96,31 +99,51 @@ class Forecaster:
         `quantiles` are levels from 0.01 to 0.99, by default 0.1 to 0.9. `mean` adds a row after them. `total`
         gives them for the sum over the horizon, as a single step. `flip` averages with the mirrored forecast
         of the negated history. `clamp` keeps a forecast at 0 or above where its history is. `covariates` has
-        an entry for each history, or None for it.
+        an entry for each history, or None for it. Without `adjust`, the network gets each history as it is.
+        A list given as `notes` learns what was done to how many series, which are named by their `ids`.
         """
         if not 1 <= operator.index(horizon) <= MAX_HORIZON:
             raise UserError(f"the horizon must be from 1 to {MAX_HORIZON:,}, not {horizon}")
         outputs, config = Outputs.checked(quantiles, mean, total), self.model.config
         arrays = _as_arrays(histories)
         given = self._checked(covariates, arrays, horizon)
-        arrays = self._without_faults(arrays, given)
-        floors = np.array([0 if clamp and not (x[x < 0] > -np.inf).any() else -np.inf for x in arrays], float)
-
-        def univariate(batch: Tensor, flip: bool) -> Forecast:
-            return forecast_univariate(batch, horizon, self.model, flip, self.rollout, self.intervention)
-
+        if ids is not None and len(ids) != len(arrays):
+            raise UserError(f"{len(arrays)} histories came with {len(ids)} ids: give one for each")
+        steps, remarks = np.arange(horizon), dict[int, list[str]]()
         results = outputs.empty(len(arrays), horizon)
-        for rows, batch in self._batches(arrays, horizon):
-            with threads_for(self.model, batch.numel()):
-                forecast = univariate(batch, flip)
-                of_batch = {index: given[row] for index, row in enumerate(rows) if row in given}
-                if views := ViewBatch.find([arrays[row] for row in rows], of_batch, config.context):
-                    self._blend(forecast, batch, views.to(self._to_device), univariate)
-                results[rows] = outputs.of(forecast.stretched(config.band_scale), floors[rows])
+        univariate = partial(
+            forecast_univariate, model=self.model, rollout=self.rollout, intervention=self.intervention
+        )
+        for rows in self._batches(arrays, horizon):
+            whole = [_variant(row, arrays[row], steps, given[row]) for row in rows]
+            series = (
+                adjusted(whole, config.context) if adjust and config.adjustments else [[x] for x in whole]
+            )
+            floors = np.array(
+                [0 if clamp and _never_negative(x[0].history) else -np.inf for x in series], float
+            )
+            with threads_for(self.model, len(rows) * min(len(arrays[rows[0]]), config.context)):
+                forecast, found = forecast_series(series, self.model, univariate, flip)
+                results[rows] = outputs.of(forecast.stretched(config.band_scale), floors)
+            if notes is not None:
+                remarks |= {
+                    row: described(x, given[row], y) for row, x, y in zip(rows, series, found, strict=True)
+                }
+            elif failed := [
+                ids[row] if ids else row for row, own in zip(rows, found, strict=True) if own and own[0].cause
+            ]:
+                warnings.warn(f"{UNFITTED}: history {', '.join(map(str, failed))}", stacklevel=3)
             if not np.isfinite(results[rows]).all():
                 raise UserError(
                     "a forecast is not finite: the model's weights have diverged, or values overflow"
                 )
+        if notes is not None:
+            done = notes if isinstance(notes, Notes) else Notes()
+            for row in sorted(remarks):
+                for remark in remarks[row]:
+                    done.add(remark, ids[row] if ids else str(row))
+            if isinstance(notes, list):
+                notes += done.lines()
         return results
 
     def predict_df(self, frame: Any, horizon: int, **options: Any) -> Any:
@@ -136,9 +159,13 @@ class Forecaster:
     @torch.inference_mode()
     def embed(self, histories: Iterable[ArrayLike]) -> np.ndarray:
         """float32 [series, `model.embedding_size`], blind to level and scale."""
-        arrays = self._without_faults(_as_arrays(histories), {})
+        arrays, config = _as_arrays(histories), self.model.config
         embeddings = np.full((len(arrays), self.model.embedding_size), np.nan, np.float32)
-        for rows, batch in self._batches(arrays):
+        for rows in self._batches(arrays):
+            whole = [Variant(row, arrays[row], np.arange(0)) for row in rows]
+            if config.adjustments:  # a jump or a curve describes a series, and a fault does not
+                whole = [likeliest(each) for each in adjusted(whole, config.context, [lone_points])]
+            batch = as_batch(whole, self.model)
             with threads_for(self.model, batch.numel()):
                 found = self.model.embed(Scale.of(batch).standardise(batch), self.intervention)
             embeddings[rows] = found.cpu().numpy()
@@ -147,68 +174,48 @@ class Forecaster:
     @torch.inference_mode()
     def patch_sizes(self, history: ArrayLike) -> list[tuple[int, int, int]]:
         """(start, stop, finest chosen patch size) for each segment that the model sees, by index."""
-        (array,) = self._without_faults(_as_arrays([history]), {})
-        config, chosen, end = self.model.config, [], len(array)
+        (array,), config = _as_arrays([history]), self.model.config
+        if not list(self._batches([array])):
+            return []
+        variant = Variant(0, array, np.arange(0))
         if config.adjustments:
-            with np.errstate(all="ignore"):
-                array, lead, *_ = Adjustment.of(array[-config.context :].astype(np.float64))
-            end -= lead
-        for _, batch in self._batches([array]):
-            values, observed = self.model.segments(Scale.of(batch).standardise(batch))
-            weights = self.model.tokenizer.route(values, observed).weights[0]
-            for back, finest in enumerate(reversed((weights > 0).int().argmax(-1).tolist())):
-                stop = end - back * config.segment
-                start = max(stop - config.segment, end - len(array))
-                chosen.append((start, stop, config.patch_sizes[finest]))
+            variant = through_gap(likeliest(adjusted([variant], config.context)[0]))
+        batch, end, chosen = as_batch([variant], self.model), len(variant.history), []
+        first = end - batch.shape[1] + (int(batch[0].isfinite().byte().argmax()) if config.adjustments else 0)
+        values, observed = self.model.segments(Scale.of(batch).standardise(batch))
+        weights = self.model.tokenizer.route(values, observed).weights[0]
+        for back, finest in enumerate(reversed((weights > 0).int().argmax(-1).tolist())):
+            if (stop := end - back * config.segment) > first:
+                chosen.append((max(stop - config.segment, first), stop, config.patch_sizes[finest]))
         return chosen[::-1]
 
     def _checked(
         self, covariates: Iterable[Covariates | None] | None, arrays: list[np.ndarray], horizon: int
-    ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        """(values, categorical) by row, for the histories that have any covariate."""
+    ) -> list[Covariates | None]:
+        """With their values as arrays; None for a history that has none."""
         given = [None] * len(arrays) if covariates is None else list(covariates)
         if len(given) != len(arrays):
             raise UserError(
                 f"{len(arrays)} histories came with {len(given)} entries of covariates: "
                 "give one for each, and None where a history has none"
             )
-        checked = {}
+        checked = list[Covariates | None]()
         for row, entry in enumerate(given):
             if entry is not None and not isinstance(entry, Covariates):
                 raise UserError(f"the covariates of history {row} must be a kairos.Covariates, or None")
-            if entry is not None and len((pair := entry.checked(row, len(arrays[row]), horizon))[0]):
-                checked[row] = pair
-        if checked and not self.model.config.covariates:
+            if entry is not None:
+                values, categorical = entry.checked(row, len(arrays[row]), horizon)
+                entry = replace(entry, values=values, categorical=categorical)
+            checked.append(entry if entry and (len(entry.values) or entry.clock is not None) else None)
+        if any(checked) and not self.model.config.covariates:
             raise UserError(
                 "this model was not trained to use covariates: leave them out, "
                 "or train one with `covariates = true` in the recipe's [model] table, as nano has"
             )
         return checked
 
-    def _blend(
-        self, own: Forecast, batch: Tensor, views: ViewBatch, univariate: Callable[[Tensor, bool], Forecast]
-    ) -> None:
-        """Replace the quantiles of the rows that have views. Each view is rolled out before the blend."""
-        assert self.model.blending
-        scale, quantiles = Scale.of(batch[views.rows]), own.quantiles[views.rows]
-        deciles = scale.standardise(quantiles[:, DECILES].flatten(1)).view_as(quantiles[:, DECILES])
-        # No flip: the blend already averages, and on validation the flip added nothing to it.
-        of_views = univariate(views.histories.flatten(0, 1).double(), False).quantiles[:, DECILES].float()
-        blend = scale.restore(self.model.blending(deciles, of_views, views).sort(1).values)
-        own.quantiles[views.rows] = with_deciles(quantiles, blend)
-
-    def _without_faults(
-        self, arrays: list[np.ndarray], given: dict[int, tuple[np.ndarray, np.ndarray]]
-    ) -> list[np.ndarray]:
-        if not self.model.config.adjustments:
-            return arrays
-        return [
-            without_faults(array, self.model.config.context, given[row][0] if row in given else None)
-            for row, array in enumerate(arrays)
-        ]
-
-    def _batches(self, arrays: list[np.ndarray], horizon: int = 0) -> Iterator[tuple[list[int], Tensor]]:
-        """Left-padded float64 batches of similar length, each with its rows."""
+    def _batches(self, arrays: list[np.ndarray], horizon: int = 0) -> Iterator[list[int]]:
+        """Rows of similar length, the longest first."""
         context = self.model.config.context
         recent = {row: array[-context:] for row, array in enumerate(arrays)}
         empty = [row for row, array in recent.items() if not np.isfinite(array).any()]
@@ -221,12 +228,19 @@ class Forecaster:
         while first < len(order):
             longest = len(recent[order[first]])
             size = self.batch_size or min(max(BATCH_POINTS // (longest + horizon), FEWEST_ROWS), MOST_ROWS)
-            rows, first = order[first : first + size], first + size
-            batch = left_padded([recent[row] for row in rows], longest)
-            yield rows, self._to_device(torch.from_numpy(batch))
+            yield order[first : first + size]
+            first += size
 
-    def _to_device(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.model.forecast_tokens.device)
+
+def _variant(row: int, history: np.ndarray, steps: np.ndarray, covariates: Covariates | None) -> Variant:
+    variant = Variant(row, history, steps)
+    if covariates and len(covariates.values):
+        variant = variant._replace(covariates=(covariates.values, np.asarray(covariates.categorical)))
+    return variant if not covariates or covariates.clock is None else on_clock(variant, covariates.clock)
+
+
+def _never_negative(history: np.ndarray) -> bool:
+    return not (history[history < 0] > -np.inf).any()
 
 
 def _as_arrays(histories: Iterable[ArrayLike]) -> list[np.ndarray]:

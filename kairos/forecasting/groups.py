@@ -1,20 +1,18 @@
 """From the reader's groups of series to what the forecaster takes: each target with its covariates."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from corpus.errors import UserError
 from corpus.readers.future import Future
 from corpus.readers.layouts.series_columns import GLUONTS_FEATURES
 from corpus.readers.options import listed
-from corpus.readers.time import frequency
-from corpus.series import Origin, Series
+from corpus.series import Series
 from kairos.covariates import Covariates
+from kairos.forecasting.calendar import with_calendar, with_holidays
 
 MOST_RELATED = 32  # in a group with more targets each is forecast without the others, whose cost is quadratic
 BATCH_COVARIATE_POINTS = 20_000_000  # held at a time, since they are copied for each target
@@ -44,7 +42,10 @@ def covariate_name(member: Series) -> str:
 
 
 def cases_at(members: Sequence[Series], first: int, origin: int, horizon: int) -> Iterator[Case]:
-    """Each target with the other members, from position `first` on. Only known ones go past `origin`."""
+    """Each target with the other members and its calendar, from `first` on. Only known ones pass `origin`."""
+    if len(members) == 1:
+        yield Case(members[0], with_calendar(None, members[0], first, origin, horizon))
+        return
     targets, others = [member for member in members if member.role == "target"], covariate_members(members)
     related = targets[0] in others
     values = np.full((len(others), origin + horizon - first), np.nan)
@@ -52,9 +53,13 @@ def cases_at(members: Sequence[Series], first: int, origin: int, horizon: int) -
         seen = member.values[first : origin + horizon * (member.role == "known")]
         row[: len(seen)] = seen
     categorical = np.array([member.categorical for member in others], bool)
+    names = [covariate_name(member) for member in others]
+    labels = [member.origin.categories if member.origin else () for member in others]
     for at, target in enumerate(targets):
-        rows = (np.delete(values, at, 0), np.delete(categorical, at)) if related else (values, categorical)
-        yield Case(target, Covariates(*rows) if others else None)
+        given = Covariates(values, categorical, names, labels) if others else None
+        if given and related:
+            given = given.chosen(np.arange(len(others)) != at)
+        yield Case(target, with_calendar(given, target, first, origin, horizon))
 
 
 def forecast_cases(
@@ -66,8 +71,7 @@ def forecast_cases(
 ) -> Iterator[Case]:
     """Each target, for a forecast from its end; with the rest of its group if the model uses `covariates`."""
     for members in groups_of(series):
-        alone = not covariates or (len(members) == 1 and not future and not holidays)
-        if alone or not any(
+        if not covariates or not any(
             np.isfinite(member.values).any() for member in members if member.role == "target"
         ):
             yield from (Case(member, None) for member in members if member.role == "target")
@@ -101,45 +105,3 @@ def case_batches(cases: Iterable[Case], size: int) -> Iterator[list[Case]]:
             batch, points = [], 0
     if batch:
         yield batch
-
-
-def with_holidays(members: Sequence[Series], country: str | None, horizon: int) -> list[Series]:
-    """With a known covariate that runs `horizon` steps past the targets: the public holidays in each step."""
-    if not country:
-        return list(members)
-    target = members[0]
-    if target.start is None or target.freq is None:
-        raise UserError(f"--holidays needs dates, and {target.item_id!r} has none")
-    days = pd.DatetimeIndex(frequency.stamps(target, -1, len(target.values) + horizon + 2)).tz_localize(None)
-    days = days.to_numpy("M8[D]")
-    first, last = (int(day.astype("M8[Y]").astype(int)) + 1970 for day in (days[0], days[-1]))
-    holidays = holiday_dates(country, first, last)
-    low, high = days[1:-1], days[1:-1] + 1
-    if frequency.months(target.freq) or frequency.microseconds(target.freq) > frequency.DAY:
-        # Month ends name the period that they close, as do weeks unless they are dated on a Monday.
-        unit = frequency.split(target.freq)[1]
-        closing = unit.endswith("E") or (unit == "W" and not target.freq.endswith("MON"))
-        low, high = (days[:-2] + 1, high) if closing else (low, days[2:])
-    counts = (np.searchsorted(holidays, high) - np.searchsorted(holidays, low)).astype(np.float32)
-    origin = Origin((), (), "", 0, "holidays")
-    return [
-        *members,
-        Series(
-            "holidays", target.start, target.freq, counts, group=target.group, role="known", origin=origin
-        ),
-    ]
-
-
-@lru_cache(maxsize=64)
-def holiday_dates(country: str, first_year: int, last_year: int) -> np.ndarray:
-    """Of a country such as DE, or of one of its states, such as DE-BY."""
-    import holidays
-
-    code, _, state = country.upper().replace("_", "-").partition("-")
-    try:
-        calendar = holidays.country_holidays(code, state or None, range(first_year, last_year + 1))
-    except NotImplementedError as error:
-        raise UserError(
-            f"no holidays are known for {country!r}: use a code such as US, DE or DE-BY"
-        ) from error
-    return np.array(sorted(calendar), "M8[D]")

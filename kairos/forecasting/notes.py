@@ -1,9 +1,15 @@
 """What was done to how many series during a forecast, for the user to read."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from kairos.covariates import Covariates, Remark
+from kairos.forecasting.adjusting.variants import Variant
+
 EXAMPLES = 3  # series that a line names
+WORTH_A_NOTE = 0.02  # a variant with less weight moves only the outermost quantiles
+UNUSED = "no covariate showed an effect"
 
 
 @dataclass
@@ -30,3 +36,13 @@ class Notes:
     def _add(self, remark: str, count: int, series: list[str]) -> None:
         self.counts[remark] += count
         self.examples[remark] = (self.examples.get(remark, []) + series)[:EXAMPLES]
+
+
+def described(
+    variants: Sequence[Variant], covariates: Covariates | None, remarks: Sequence[Remark]
+) -> list[str]:
+    """What was done to one series, with each remark once."""
+    said = [remark for variant in variants if variant.weight >= WORTH_A_NOTE for remark in variant.remarks]
+    if covariates and len(covariates.values):
+        said += [covariates.described(remark) for remark in remarks] or [UNUSED]
+    return list(dict.fromkeys(said))

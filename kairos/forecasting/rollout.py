@@ -12,6 +12,7 @@ Round = Callable[[Tensor, int], Forecast]  # of histories [batch, time], for so 
 
 PATHS = [LEVELS.index(level) for level in (0.2, 0.5, 0.8)]
 FASTEST_GROWTH = 0.5  # of a band, as a power of the step: a random walk's
+SEASONAL_SWING = 0.7  # in the logarithm: a band that doubles within a cycle has a season
 
 
 def roll_out(
@@ -61,8 +62,16 @@ def _extended_band(first: Tensor, horizon: int) -> Tensor:
     power = (log_ratio(widths) / log_ratio(steps[:reach])).nan_to_num().clamp(0, FASTEST_GROWTH)
     phase = (index[reach:] - reach) % cycle
     source, before = reach - cycle + phase, (reach - cycle - 1).clamp_min(0)
-    # By how much the cycle fails to end where it began, which is spread over its length.
-    mismatch = (widths[:, -1:] / widths.gather(1, before) * (steps[before] / reach) ** power).nan_to_num(1)
+    # By how much the cycle fails to end where it began, which is spread over its length. A band with a season
+    # takes the same step into each cycle. In one without, that step was only a seam between two patches.
+    logs = (widths + 1e-3 * widths.amax(1, keepdim=True)).log()
+    swing = logs.where(late, -torch.inf).amax(1, keepdim=True) - logs.where(late, torch.inf).amin(
+        1, keepdim=True
+    )
+    entry = widths.gather(1, reach - cycle).lerp(
+        widths.gather(1, before), (swing / SEASONAL_SWING).clamp_max(1) ** 2
+    )
+    mismatch = (widths[:, -1:] / entry * (steps[before] / reach) ** power).nan_to_num(1)
     growth = (steps[reach:] / steps[source]) ** power * mismatch.clamp(0.5, 2) ** (1 - (phase + 1) / cycle)
     return offsets.gather(2, source[:, None].expand(-1, len(LEVELS), -1)) * growth[:, None]
 

@@ -7,87 +7,23 @@ With Q_0 the forecast that ignores covariates and Q_v that of view v (see regres
 
 One small network gives each view's logit, stretch, a and b, from the fit's out-of-sample evidence and from
 how the view's forecast compares with Q_0. Pretraining teaches it when a fit can be trusted.
+
+No history can show whether an effect holds beyond its covariate's range, or for a new label. So that part is
+added after the blend, with its own deviation. A closure is then weighed against Q_0.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kairos.config import MEDIAN, QUANTILES
-from kairos.model.scaling import Scale, left_padded
-from kairos.regression.effects import EFFECT_EVIDENCE
-from kairos.regression.views import LONGEST, METHODS, find_views
-from kairos.seasonal.periods import calendar_marks, find_periods
+from kairos.forecasting.distribution import mixture
+from kairos.regression.batches import EVIDENCE_SIZE, LOGARITHMIC, ViewBatch
 
 STEP_FEATURES = 13  # as `Blending._features` lists them
 HIDDEN = 48
 LOG_HEADROOM = 1.5  # a logarithmic view's forecast stays within e^1.5 times the history's height
 SMALLEST_WIDTH = 0.003  # in the history's deviations; narrower bands count as this
-
-
-class ViewBatch(NamedTuple):
-    """The views of the histories in a batch whose covariates matter. Fields are those of `Views`, stacked."""
-
-    rows: Tensor  # [n] which of the batch's histories
-    signs: Tensor  # [n, 1] -1 where the views are of the negated history
-    highest: Tensor  # [n] of that history
-    points: Tensor  # [n] observed in it
-    histories: Tensor
-    effects: Tensor
-    floor: Tensor
-    closed: Tensor
-    standard_error: Tensor
-    unknown: Tensor
-    outside: Tensor
-    evidence: Tensor
-
-    @classmethod
-    def find(
-        cls,
-        histories: Sequence[np.ndarray],
-        covariates: dict[int, tuple[np.ndarray, np.ndarray]],
-        context: int,
-    ) -> Self | None:
-        """On the CPU, from raw histories and (values, categorical) by row. None if no covariate matters.
-
-        The views are standardised as the model's input is: by the last `context` points.
-        """
-        if not covariates:
-            return None
-        longest = min(max(len(histories[row]) for row in covariates), max(LONGEST, context))
-        batch = torch.from_numpy(left_padded([histories[row] for row in covariates], longest))
-        scale = Scale.of(batch[:, -context:])
-        # Effects multiply the distance from a floor, which for a negative series is a ceiling.
-        signs = torch.where(scale.mean < 0, -1.0, 1.0)
-        batch = scale.standardise(batch) * signs
-        recent = batch[:, -context:]
-        periods = find_periods(recent.nan_to_num(), ~recent.isnan(), context, calendar_marks())
-
-        found = []
-        for index, (row, (values, categorical)) in enumerate(covariates.items()):
-            if scale.deviation[index] == 0:
-                continue
-            history = batch[index].double().numpy()
-            history = history[np.isfinite(history).argmax() :][-LONGEST:]
-            values = values[:, len(histories[row]) - len(history) :].astype(np.float64)
-            values[np.isinf(values)] = np.nan
-            candidates = periods.length[index, periods.usable[index]].tolist()
-            if views := find_views(history, values, categorical, candidates):
-                views = views._replace(histories=left_padded(views.histories, recent.shape[1]))
-                found.append(
-                    (row, [signs[index].item()], np.nanmax(history), np.isfinite(history).sum(), *views)
-                )
-        if not found:
-            return None
-        rows, *fields = zip(*found, strict=True)
-        return cls(torch.tensor(rows), *(torch.from_numpy(np.array(field, np.float32)) for field in fields))
-
-    def to(self, move: Callable[[Tensor], Tensor]) -> "ViewBatch":
-        return ViewBatch(*map(move, self))
 
 
 class Blending(nn.Module):
@@ -97,12 +33,12 @@ class Blending(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.of_step = nn.Linear(STEP_FEATURES, HIDDEN)
-        self.of_fit = nn.Linear(2 * EFFECT_EVIDENCE + len(METHODS), HIDDEN, bias=False)
+        self.of_fit = nn.Linear(2 * EVIDENCE_SIZE + len(LOGARITHMIC), HIDDEN, bias=False)
         self.gates = nn.Sequential(nn.ReLU(), nn.Linear(HIDDEN, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 4))
         with torch.no_grad():  # start from the plain mean of the forecasts
             for parameter in self.gates[-1].parameters():
                 parameter.mul_(0.1)
-        logarithmic = torch.tensor([method.logarithmic for method in METHODS])
+        logarithmic = torch.tensor(LOGARITHMIC)
         self.register_buffer("logarithmic", logarithmic[:, None, None], persistent=False)
         self.register_buffer(
             "normal", torch.special.ndtri(torch.tensor(QUANTILES))[:, None], persistent=False
@@ -121,7 +57,7 @@ class Blending(nn.Module):
             slopes * size for size in (views.standard_error, views.unknown, views.outside)
         )
 
-        kinds = torch.eye(len(METHODS), device=univariate.device).expand(len(univariate), -1, -1)
+        kinds = torch.eye(len(LOGARITHMIC), device=univariate.device).expand(len(univariate), -1, -1)
         of_fit = torch.cat(
             [views.evidence, views.evidence.mean(1, keepdim=True).expand_as(views.evidence), kinds], -1
         )
@@ -133,7 +69,8 @@ class Blending(nn.Module):
         blend = (shares[:, :, None] * forecasts).sum(1)
         median = blend[:, MEDIAN, None]
         disagreement = (shares * (forecasts[:, :, MEDIAN] - median).abs()).sum(1, keepdim=True)
-        # Guessing a covariate cannot cost more than ignoring it. Twins with huge, opposite effects seem to.
+        # Guessing a covariate cannot cost more than ignoring it. Correlated ones with large, opposite
+        # effects would otherwise say that it does.
         univariate_deviation = (univariate[:, -1] - univariate[:, 0]) / (self.normal[-1] - self.normal[0])
         unknown = unknown.minimum(univariate_deviation[:, None])
         stretch, widening = (
@@ -143,7 +80,16 @@ class Blending(nn.Module):
                 F.softplus(a - 1) * disagreement + F.softplus(b - 2) * (standard_error + unknown),
             )
         )
-        return signs * (blend + (blend - median) * stretch + self.normal * widening)
+        blend = blend + (blend - median) * stretch + self.normal * widening
+
+        extrapolated, untested = (
+            (shares[:, 1:] * slopes * size).sum(1, keepdim=True)
+            for size in (views.extrapolated, views.untested)
+        )
+        blend = blend + extrapolated + self.normal * untested
+        closed, chance = views.closed[:, None].expand_as(blend), views.closed_chance[:, None]
+        both = torch.stack([closed.nan_to_num(), univariate]), torch.stack([chance, 1 - chance])
+        return signs * torch.where(closed.isnan(), blend, mixture(*both, QUANTILES))
 
     def _with_effects(self, forecasts: Tensor, views: ViewBatch) -> tuple[Tensor, Tensor]:
         """Each view's forecast in the history's units, and how many of those one of the view's units is."""

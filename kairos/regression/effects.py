@@ -1,14 +1,15 @@
 """Which covariates matter, and their joint effect on a target over the history and the horizon."""
 
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import accumulate, combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from kairos.regression.ridge import EVIDENCE, Ridge, fit_ridge
+from kairos.regression.batches import EVIDENCE_SIZE
+from kairos.regression.ridge import Ridge, fit_ridge
 from kairos.regression.terms import Covariate, Term, smoothed
-from kairos.regression.whitening import Filter, filled, moments, tamed
+from kairos.regression.whitening import Filter, filled, moments, tame
 
 MOST_COVARIATES = 16  # that are fitted together, which bounds the time for any number of them
 # Hurdles (see ridge.py) for a main term and for any other. Getting in is hard, so that noise stays out.
@@ -18,14 +19,13 @@ SHAPE_HURDLES = (0.1, 0.15)
 INTERACTION_HURDLES = (0.5, 1.0)
 MOST_INTERACTING, LEAST_INTERACTING = 3, 0.15  # the largest effects, down to this share of the first
 RECENT_SHARE = 0.15  # of the history: the memory of the term that lets an effect's size drift
-EFFECT_EVIDENCE = EVIDENCE + 1
 
 
 class Design(NamedTuple):
     """The terms of some covariates, stacked."""
 
     features: np.ndarray  # float32 [features, history + horizon]
-    sizes: list[int]  # features in each term
+    edges: np.ndarray  # [terms + 1] where each term's features start
     main: np.ndarray  # bool [terms]
     owners: np.ndarray  # float32 [covariates, features] 1 where the feature is that covariate's
 
@@ -36,7 +36,7 @@ class Design(NamedTuple):
         counts = [sum(len(term.features) for term in own) for own in terms]
         return cls(
             np.array([feature for term in flat for feature in term.features], np.float32),
-            [len(term.features) for term in flat],
+            np.array([0, *accumulate(len(term.features) for term in flat)]),
             np.array([term.main for term in flat]),
             np.eye(len(terms), dtype=np.float32).repeat(counts, 1),
         )
@@ -53,7 +53,8 @@ class Effect(NamedTuple):
         np.ndarray
     )  # [horizon] the deviation that the coefficients' uncertainty gives the effect's change
     sizes: np.ndarray  # [covariates] how much each one typically moves the target
-    evidence: np.ndarray  # [EFFECT_EVIDENCE]
+    evidence: np.ndarray  # [EVIDENCE_SIZE]
+    coefficients: np.ndarray  # [features] of the covariates' own terms
 
 
 def relevant(covariates: list[Covariate], target: np.ndarray, whiten: Filter) -> list[Covariate]:
@@ -69,7 +70,7 @@ def relevant(covariates: list[Covariate], target: np.ndarray, whiten: Filter) ->
         covariates, terms = [covariates[i] for i in best], [terms[i] for i in best]
     design = Design.of(terms).since(start)
     ridge = fit_ridge(
-        whiten(design.features), white, design.sizes, np.where(design.main, *SCREENING_HURDLES), whiten, True
+        whiten(design.features), white, design.edges, np.where(design.main, *SCREENING_HURDLES), whiten, True
     )
     return [
         each for each, own in zip(covariates, design.owners, strict=True) if own @ np.abs(ridge.coefficients)
@@ -88,29 +89,30 @@ def fit_effect(
         features = applied(design.features)
         features *= weights
         return fit_ridge(
-            features, applied(target) * weights, design.sizes, np.where(design.main, *hurdles), applied
+            features, applied(target) * weights, design.edges, np.where(design.main, *hurdles), applied
         )
 
     points, ridge = len(target), fit(design, target, SHAPE_HURDLES)
     own = (design.owners * ridge.coefficients) @ design.features  # [covariates, history + horizon]
     effect, sizes = own.sum(0), np.abs(own[:, :points] - own[:, :points].mean(1, keepdims=True)).mean(1)
-    kept = design.features[ridge.coefficients != 0, -(len(effect) - points + max(applied.period, 8)) :]
-    change = kept[:, points - len(effect) :] - kept[:, : points - len(effect)].mean(1, keepdims=True)
+    latest = design.features[:, -(len(effect) - points + max(applied.period, 8)) :]
+    change = latest[:, points - len(effect) :] - latest[:, : points - len(effect)].mean(1, keepdims=True)
     standard_error = np.linalg.norm(ridge.spread @ change, axis=0)
     if not sizes.any():
-        return Effect(effect, standard_error, sizes, np.zeros(EFFECT_EVIDENCE))
+        return Effect(effect, standard_error, sizes, np.zeros(EVIDENCE_SIZE), ridge.coefficients)
 
     largest = [
         own[i] for i in np.argsort(-sizes)[:MOST_INTERACTING] if sizes[i] > LEAST_INTERACTING * sizes.max()
     ]
     left = np.where(observed, target - effect[:points], np.nan)
     second = Design.of([_interactions(largest, effect, target, left, applied.period, day)])
-    refined = fit(second, np.nan_to_num(left), INTERACTION_HURDLES)
+    refined = fit(second, np.where(observed, left, 0), INTERACTION_HURDLES)
     return Effect(
         effect + refined.coefficients @ second.features,
         standard_error,
         sizes,
         np.append(ridge.evidence, refined.evidence[0]),
+        ridge.coefficients,
     )
 
 
@@ -154,4 +156,5 @@ def _unit(values: np.ndarray) -> np.ndarray:
 
 def _best_correlation(features: np.ndarray, target: np.ndarray) -> float:
     """Up to a factor that depends on the target alone."""
-    return float((np.abs(features @ tamed(target)) / (np.linalg.norm(features, axis=1) + 1e-3)).max())
+    tame(target := target.copy())
+    return float((np.abs(features @ target) / (np.linalg.norm(features, axis=1) + 1e-3)).max())

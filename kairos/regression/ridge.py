@@ -8,16 +8,18 @@ Sparse Bayesian learning (MacKay 1992, Tipping 2001) alternates between the post
 where g is the number of coefficients that the data determine. `inflation` is how much correlated errors
 overstate the evidence. A lone feature then survives if its t statistic, so corrected, exceeds
 sqrt(hurdle) + sqrt(1 + hurdle): 1 without a hurdle, 2.4 for a hurdle of 1, and 3.1 for 2.
+
+The loops are kernels, as a fit of a short series is a few hundred steps of a microsecond each.
 """
 
-from collections.abc import Sequence
+from itertools import pairwise
 from math import asinh, log
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
-from kairos.regression.whitening import Filter, autocorrelation
+from corpus.jit import inner, variable
+from kairos.regression.whitening import Filter, dot
 
 FIRST_VARIANCE = 0.1  # of a term's effect, as a share of the target's; where the iteration starts
 LARGEST_VARIANCE = 2.0  # stops a feature that the filter nearly removed from getting a huge coefficient
@@ -25,102 +27,269 @@ ROUNDS = 2  # of clipping the errors and updating v. Stopping so early beat conv
 SCREENING_UPDATES = 3  # of v in a round, where noise must have time to fall out
 HUBER_LIMIT = 1.75  # in mean absolute errors: 1.4 deviations of a normal, near Huber's usual 1.345
 FOLDS = 5
-ROUNDING = (
-    1e-5  # more than float32 loses of a Gram matrix, which so stays positive definite with twin features
-)
+ROUNDING = 1e-5  # more than float32 loses of a Gram matrix, which so stays positive definite
+# Terms that say nearly the same share their g, so each has too little. One is kept all the same if its own
+# part of the fit has this squared t statistic.
+SHARED_EVIDENCE = 25
 EVIDENCE = 8  # numbers, as `_evidence` lists them
+VARIANCE, DETERMINED, INFLATION = range(3)  # rows of the kernels' table by term
 
 
 class Ridge(NamedTuple):
     coefficients: np.ndarray  # float32 [features], 0 in dropped terms
-    spread: np.ndarray  # [features, kept] S, where S'S is the covariance of the coefficients that are not 0
+    spread: np.ndarray  # [features, features] S, where S'S is the covariance of the coefficients
     evidence: np.ndarray  # [EVIDENCE]; all 0 if nothing was kept
 
 
 def fit_ridge(
     features: np.ndarray,
     target: np.ndarray,
-    sizes: Sequence[int],
+    edges: np.ndarray,
     hurdles: np.ndarray,
     applied: Filter,
     screening: bool = False,
 ) -> Ridge:
-    """For features [features, time] and a target that both went through the filter `applied`.
+    """For float32 features [features, time] and a target that both went through the filter `applied`.
 
-    The features come term by term; `sizes` and `hurdles` have an entry for each term.
+    Term i has the features from edges[i] to edges[i + 1], and the hurdle hurdles[i].
     A `screening` fit only tells which terms are kept, and gathers no evidence.
     """
-    term, points = np.arange(len(sizes)).repeat(sizes), len(target)
-    folds = [slice(points * fold // FOLDS, points * (fold + 1) // FOLDS) for fold in range(FOLDS)]
-    grams = np.array([features[:, fold] @ features[:, fold].T for fold in folds], np.float64)
-    gram, variance = grams.sum(0), FIRST_VARIANCE / np.array(sizes)
-    moments, energy = features @ target, float(target @ target)
-    noise = energy / applied.freedom + 1e-12
+    count, points = features.shape
+    folds = [points * fold // FOLDS for fold in range(FOLDS + 1)]
+    grams = np.empty((FOLDS, count, count), np.float32)
+    for gram, (start, stop) in zip(grams, pairwise(folds), strict=True):
+        np.matmul(features[:, start:stop], features[:, start:stop].T, out=gram)
+    gram, root, (mean, moments, penalty) = (
+        grams.sum(0, np.float64),
+        np.empty((count, count)),
+        np.empty((3, count)),
+    )
+    by_term, (clipped, errors) = np.empty((3, len(hurdles))), np.empty((2, points), np.float32)
+    run = max(2, min(points // 16, 2 * max(applied.period, 24)))  # two cycles, if 16 runs then fit
+    limits = applied.freedom, applied.points, run, SCREENING_UPDATES if screening else 1
+    noise = _learn(
+        features, target, gram, edges, hurdles, limits, by_term, penalty, root, moments, mean, clipped, errors
+    )
+    kept = np.flatnonzero(mean)
+    ridge = Ridge(mean.astype(np.float32), root * (noise**0.5 * (mean != 0)), np.zeros(EVIDENCE))
+    if screening or not len(kept):
+        return ridge
 
-    def posterior() -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        """The coefficients' mean, R with covariance noise x R'R, each term's g, and the noise implied."""
-        penalty = (noise / variance)[term]
-        root = _inverse_root(gram, penalty)
-        mean = root @ moments @ root
-        determined = np.maximum(np.bincount(term, 1 - penalty * np.vecdot(root.T, root.T)), 0)
-        left = max(energy - mean @ (moments + penalty * mean), 1e-5 * energy)  # float32 resolves no less
-        return mean, root, determined, left / max(applied.freedom - determined.sum(), 1) + 1e-12
-
-    mean, root, determined, noise = posterior()
-    for round_number in range(ROUNDS):
-        # Huber's regression by clipped errors, which leaves the Gram matrix as it is.
-        fitted = mean.astype(np.float32) @ features
-        errors = target - fitted
-        limit = HUBER_LIMIT * float(np.abs(errors).sum()) / applied.points
-        errors = errors.clip(-limit, limit)
-        clipped = fitted + errors
-        moments, energy = features @ clipped, float(clipped @ clipped)
-        if round_number == 0:
-            inflation = _inflation(features, errors, term, gram.diagonal(), applied)
-        for _ in range(SCREENING_UPDATES if screening else 1):
-            variance = np.bincount(term, mean * mean) / (inflation * (determined + hurdles))
-            variance = np.minimum(variance + 1e-10, LARGEST_VARIANCE)
-            mean, root, determined, noise = posterior()
-
-    # The update has no stable point at a smaller g than this, so such a term is on its way to 0.
-    kept = (determined > np.sqrt(hurdles * (1 + hurdles)) - hurdles)[term]
-    coefficients, spread = (mean * kept).astype(np.float32), noise**0.5 * root[:, kept]
-    if screening or not kept.any():
-        return Ridge(coefficients, spread, np.zeros(EVIDENCE))
     # Blocked cross-validation at these penalties: each stretch of time is predicted from the others.
-    features, penalty, held_out = features[kept], (noise / variance)[term][kept], []
-    for fold, others in zip(folds, (gram - grams)[:, kept][:, :, kept], strict=True):
-        root = _inverse_root(others, penalty)
-        mean = root @ (moments[kept] - features[:, fold] @ clipped[fold]) @ root
-        held_out.append(mean.astype(np.float32) @ features[:, fold])
-    errors = np.abs([target - np.concatenate(held_out), target, target - coefficients[kept] @ features])
-    by_fold = np.add.reduceat(errors, [fold.start for fold in folds], 1)
-    mean_inflation = inflation[term] @ kept / len(features)
-    return Ridge(coefficients, spread, _evidence(by_fold, determined.sum(), mean_inflation, applied.freedom))
+    others = gram - grams
+    if len(kept) < count:
+        features, others = features[kept], others.take(kept, 1).take(kept, 2)
+    by_fold, work = np.empty((3, FOLDS)), np.empty((len(kept) + 2, len(kept)))
+    fits = mean[kept], moments[kept], penalty[kept]
+    _cross_validate(features, target, clipped, np.array(folds), others, *fits, work, errors, by_fold)
+    inflation = float(by_term[INFLATION].take(edges.searchsorted(kept, "right") - 1).sum()) / len(kept)
+    return ridge._replace(evidence=_evidence(by_fold, by_term[DETERMINED].sum(), inflation, applied.freedom))
 
 
-def _inverse_root(gram: np.ndarray, penalty: np.ndarray) -> np.ndarray:
-    """R with R'R = (gram + diag(penalty))^-1: Cholesky's factor, inverted. Twice as fast as numpy's `inv`."""
-    system = gram.copy()
-    system.ravel()[:: len(system) + 1] += penalty + ROUNDING * gram.diagonal()
-    return lapack.dtrtri(lapack.dpotrf(system.T, lower=True, overwrite_a=True)[0], True, overwrite_c=True)[0]
+@inner
+def _learn(
+    features: np.ndarray,
+    target: np.ndarray,
+    gram: np.ndarray,
+    edges: np.ndarray,
+    hurdles: np.ndarray,
+    limits: tuple[int, int, int, int],
+    by_term: np.ndarray,
+    penalty: np.ndarray,
+    root: np.ndarray,
+    moments: np.ndarray,
+    mean: np.ndarray,
+    clipped: np.ndarray,
+    errors: np.ndarray,
+) -> float:
+    """Fills the arrays after `limits`, and returns the noise's variance. `mean` is 0 in dropped terms."""
+    freedom, points, run, updates = limits
+    for term in range(len(hurdles)):
+        by_term[VARIANCE, term] = FIRST_VARIANCE / (edges[term + 1] - edges[term])
+    for time in range(len(target)):
+        clipped[time] = target[time]
+    noise = dot(target, target) / freedom + 1e-12
+    for round_number in range(ROUNDS + 1):
+        if round_number:
+            _clip_errors(features, target, mean, points, clipped, errors)
+        if round_number == 1:
+            _find_inflation(features, errors, gram, edges, points, run, by_term[INFLATION])
+        energy = dot(clipped, clipped)
+        for row in range(len(features)):
+            moments[row] = dot(features[row], clipped)
+        for _ in range(updates if round_number else 1):
+            for term in range(len(hurdles) if round_number else 0):
+                own = mean[edges[term] : edges[term + 1]]
+                count = by_term[INFLATION, term] * (by_term[DETERMINED, term] + hurdles[term])
+                by_term[VARIANCE, term] = min(_dot64(own, own) / count + 1e-10, LARGEST_VARIANCE)
+            noise = _posterior(gram, moments, edges, energy, freedom, noise, by_term, penalty, root, mean)
+
+    for term in range(len(hurdles)):
+        start, stop, hurdle, part = edges[term], edges[term + 1], hurdles[term], 0.0
+        for row in range(start, stop):
+            part += mean[row] * _dot64(gram[row][start:stop], mean[start:stop])
+        # The update has no stable point at a smaller g than this, so such a term is on its way to 0.
+        kept = by_term[DETERMINED, term] > np.sqrt(hurdle * (1 + hurdle)) - hurdle
+        for row in range(start, stop):
+            penalty[row] = noise / by_term[VARIANCE, term]
+            mean[row] *= kept or part > SHARED_EVIDENCE * noise * by_term[INFLATION, term]
+    return noise
 
 
-def _inflation(
-    features: np.ndarray, errors: np.ndarray, term: np.ndarray, energy: np.ndarray, applied: Filter
-) -> np.ndarray:
+@inner
+def _posterior(
+    gram: np.ndarray,
+    moments: np.ndarray,
+    edges: np.ndarray,
+    energy: float,
+    freedom: int,
+    noise: float,
+    by_term: np.ndarray,
+    penalty: np.ndarray,
+    root: np.ndarray,
+    mean: np.ndarray,
+) -> float:
+    """Fills the coefficients' mean, R with covariance noise x R'R, and each term's g. Returns the noise."""
+    for term in range(len(edges) - 1):
+        for row in range(edges[term], edges[term + 1]):
+            penalty[row] = noise / by_term[VARIANCE, term]
+    _solve(gram, penalty, moments, root, mean)
+    left, determined = energy, 0.0
+    for term in range(len(edges) - 1):
+        own = 0.0
+        for column in range(edges[term], edges[term + 1]):
+            left -= mean[column] * (moments[column] + penalty[column] * mean[column])
+            own += 1
+            for row in range(column, len(mean)):
+                own -= penalty[column] * root[row, column] * root[row, column]
+        by_term[DETERMINED, term] = max(own, 0.0)
+        determined += max(own, 0.0)
+    return max(left, 1e-5 * energy) / max(freedom - determined, 1.0) + 1e-12  # float32 resolves no less
+
+
+@inner
+def _solve(
+    gram: np.ndarray, penalty: np.ndarray, moments: np.ndarray, root: np.ndarray, mean: np.ndarray
+) -> None:
+    """Fills the lower triangular R with R'R = (gram + diag(penalty))^-1, and mean = R'R moments.
+
+    R is Cholesky's factor inverted, and grows by a row at a time.
+    """
+    for row in range(len(mean)):
+        new, pivot = root[row], gram[row, row] * (1 + ROUNDING) + penalty[row]
+        for column in range(len(mean)):
+            new[column] = 0
+        for earlier in range(row):
+            old = root[earlier][: earlier + 1]
+            factor = _dot64(old, gram[row])
+            pivot -= factor * factor
+            for column in range(len(old)):
+                new[column] -= factor * old[column]
+        new[row], mean[row], scale = 1, 0, 1 / np.sqrt(max(pivot, penalty[row]))
+        for column in range(row + 1):
+            new[column] *= scale
+        weight = _dot64(new[: row + 1], moments)
+        for column in range(row + 1):
+            mean[column] += weight * new[column]
+
+
+@inner
+def _clip_errors(
+    features: np.ndarray,
+    target: np.ndarray,
+    mean: np.ndarray,
+    points: int,
+    clipped: np.ndarray,
+    errors: np.ndarray,
+) -> None:
+    """Huber's regression by clipped errors, which leaves the Gram matrix as it is."""
+    limit = np.float32(HUBER_LIMIT * _errors(features, target, mean, variable(0), errors) / points)
+    for time in range(len(target)):
+        error = min(max(errors[time], -limit), limit)
+        clipped[time], errors[time] = target[time] - errors[time] + error, error
+
+
+@inner
+def _errors(
+    features: np.ndarray, target: np.ndarray, mean: np.ndarray, start: int, errors: np.ndarray
+) -> float:
+    """Fills the errors from time `start` on, and returns the sum of their sizes."""
+    actual, total = target[start : start + len(errors)], 0.0
+    for time in range(len(errors)):
+        errors[time] = actual[time]
+    for row in range(len(features)):
+        feature, weight = features[row][start : start + len(errors)], np.float32(mean[row])
+        for time in range(len(errors)):
+            errors[time] -= weight * feature[time]
+    for time in range(len(errors)):
+        total += abs(errors[time])
+    return total
+
+
+@inner
+def _find_inflation(
+    features: np.ndarray,
+    errors: np.ndarray,
+    gram: np.ndarray,
+    edges: np.ndarray,
+    points: int,
+    run: int,
+    inflation: np.ndarray,
+) -> None:
     """By term: the variance of the sum of feature x error, over what independent errors would give.
 
     The larger of two estimates: from sums over runs of points, and (1 + r) / (1 - r), where r is the product
     of the feature's and the errors' autocorrelations. It is at least 1.
     """
-    run = max(2, min(len(errors) // 16, 2 * max(applied.period, 24)))  # two cycles, if 16 runs then fit
-    first, energy = len(errors) % run, np.bincount(term, energy) + 1e-9
-    sums = np.vecdot(features[:, first:].reshape(len(term), -1, run), errors[first:].reshape(-1, run))
-    noise = float(errors @ errors) / applied.points + 1e-12
-    by_runs = np.bincount(term, np.vecdot(sums, sums)) / (energy * noise)
-    r = autocorrelation(errors) * np.bincount(term, np.vecdot(features[:, 1:], features[:, :-1])) / energy
-    return np.maximum(np.maximum(by_runs, (1 + r) / (1.001 - r)), 1)
+    squares = dot(errors, errors)
+    persistence = dot(errors[1:], errors[:-1]) / (squares + 1e-20)
+    for term in range(len(inflation)):
+        energy, by_runs, lagged = 1e-9, 0.0, 0.0
+        for row in range(edges[term], edges[term + 1]):
+            feature = features[row]
+            energy, lagged = energy + gram[row, row], lagged + dot(feature[1:], feature[:-1])
+            for first in range(len(errors) % run, len(errors), run):
+                total = dot(feature[first : first + run], errors[first : first + run])
+                by_runs += total * total
+        r = persistence * lagged / energy
+        inflation[term] = max(
+            max(by_runs / (energy * (squares / points + 1e-12)), (1 + r) / (1.001 - r)), 1.0
+        )
+
+
+@inner
+def _cross_validate(
+    features: np.ndarray,
+    target: np.ndarray,
+    clipped: np.ndarray,
+    folds: np.ndarray,
+    others: np.ndarray,
+    mean: np.ndarray,
+    moments: np.ndarray,
+    penalty: np.ndarray,
+    work: np.ndarray,
+    errors: np.ndarray,
+    by_fold: np.ndarray,
+) -> None:
+    """Fills [3, folds] with the summed absolute errors: held out, without the fit, and in sample."""
+    root, other_moments, other_mean = work[2:], work[0], work[1]
+    for fold in range(FOLDS):
+        start, stop = folds[fold], folds[fold + 1]
+        for row in range(len(features)):
+            other_moments[row] = moments[row] - dot(features[row][start:stop], clipped[start:stop])
+        _solve(others[fold], penalty, other_moments, root, other_mean)
+        by_fold[0, fold] = _errors(features, target, other_mean, start, errors[start:stop])
+        by_fold[1, fold] = _errors(features[:0], target, mean, start, errors[start:stop])
+        by_fold[2, fold] = _errors(features, target, mean, start, errors[start:stop])
+
+
+@inner
+def _dot64(one: np.ndarray, other: np.ndarray) -> float:
+    """Over the length of the first."""
+    total = 0.0
+    for index in range(len(one)):
+        total += one[index] * other[index]
+    return total
 
 
 def _evidence(errors: np.ndarray, determined: float, inflation: float, freedom: int) -> np.ndarray:

@@ -9,85 +9,177 @@ from typing import Self
 
 import numpy as np
 
-LEVEL_SPANS = (6, 24)  # points over which a wandering level shows, when one step's autocorrelation misses it
+from corpus.jit import inner
+
+SHORT_SPAN, LONG_SPAN = 6, 24  # points over which a wandering level shows, when autocorrelation misses it
 HIGHEST_ROOT = 0.98  # a root of 1 would leave nothing of slow features
 WHITENED_CYCLES, WHITENED_POINTS = 8, 256  # a whitened block is long, as each of its ends leaves a jump
 LONGER_PERIOD_GAIN = 0.98  # a longer period must lower the error by 2%, or a multiple of the true one wins
+TAME = 5  # times the mean size: values are clipped there, so that a few outliers decide nothing
 
 
 class Filter:
     """Subtracts from each point the mean of its phase in its block of a few cycles. Missing points give 0.
 
-    `whitening` adds z(t) - root x z(t - 1), and then takes off a part of each short span's mean.
+    `whitening` adds z(t) - root x z(t - 1), and then takes off a part of each short and long span's mean.
     """
 
     def __init__(self, observed: np.ndarray, period: int, cycles: int, points: int) -> None:
-        """A block has about `cycles` cycles, or `points` points if that is more."""
+        """A block has about `cycles` cycles, or `points` points if that is more. The last one is whole."""
         self.length, self.period = len(observed), period
         all_cycles = -(-self.length // period)
         blocks = max(1, round(all_cycles / max(cycles, points // period)))
-        self._shape = (blocks, -(-all_cycles // blocks), period)
-        cells = self._in_blocks(observed)
-        counts = cells.sum(1, keepdims=True)
-        counted = cells * (counts > 1)  # a point alone in its cell says nothing
-        self._shares, self._counted = counted / np.maximum(counts, 1), counted.ravel()[-self.length :]
-        self.points = int(counted.sum())
-        self.freedom = self.points - int(np.count_nonzero(counts > 1))  # degrees of freedom
-        self.root = 0.0
-        self._shrinking: np.ndarray | None = None  # of the spans' means, as a matrix over the longest span
+        self._cells = np.empty(self.length, np.uint32)  # each point's block and phase
+        self._shares = np.empty(self.length, np.float32)  # of its cell's mean; 0 if it is not counted
+        self._sums = np.zeros(blocks * period, np.float32)
+        self._strengths = np.zeros(3, np.float32)  # the root, and the parts of the two spans' means
+        block = -(-all_cycles // blocks) * period
+        self.points, cells = _assign_cells(observed.astype(np.float32), period, block, *self._tables[:3])
+        self.freedom = self.points - cells  # degrees of freedom
 
     @classmethod
     def whitening(cls, noise: np.ndarray, observed: np.ndarray, period: int, strength: float = 1) -> Self:
         """The filter that leaves this noise about white. `strength` scales the root."""
         self = cls(observed, period, WHITENED_CYCLES, WHITENED_POINTS)
-        centred = self._centred(noise)
-        self.root = strength * min(max(autocorrelation(tamed(centred)), 0), HIGHEST_ROOT)
-        for span in LEVEL_SPANS:
-            if self.length >= 3 * span:
-                # The random-effects transform: scale the spans' means to the variance that white noise gives.
-                left = tamed(self._whitened(centred.copy()))
-                sums = left[self.length % span :].reshape(-1, span) @ np.ones(span, np.float32)
-                excess = float(sums @ sums) / (sums.size * span) / (float(left @ left) / self.length + 1e-20)
-                if excess > 1.1:  # less is not worth the pass
-                    spans = np.arange(LEVEL_SPANS[-1]) // span
-                    step = np.eye(len(spans)) - (spans[:, None] == spans) * (1 - excess**-0.5) / span
-                    both = step if self._shrinking is None else self._shrinking @ step
-                    self._shrinking = both.astype(np.float32)
+        noise = np.ascontiguousarray(noise, np.float32)
+        _fit_strengths(noise, float(strength), np.empty_like(noise), *self._tables)
         return self
+
+    @property
+    def root(self) -> float:
+        return float(self._strengths[0])
 
     def __call__(self, series: np.ndarray) -> np.ndarray:
         """float32 [..., length], from the first `length` points of finite series."""
-        return self._whitened(self._centred(series))
-
-    def _centred(self, series: np.ndarray) -> np.ndarray:
-        cells = self._in_blocks(series[..., : self.length])
-        cells -= np.einsum("...bcp,bcp->...bp", cells, self._shares)[..., None, :]
-        return self._masked(cells.reshape(*series.shape[:-1], -1)[..., -self.length :])
-
-    def _whitened(self, left: np.ndarray) -> np.ndarray:
-        """In place."""
-        if self.root:
-            left[..., 1:] -= self.root * left[..., :-1]
-            left[..., 0] *= (1 - self.root**2) ** 0.5  # Prais and Winsten's first point
-            self._masked(left)
-        if (matrix := self._shrinking) is not None:
-            odd = self.length % len(matrix)
-            spans = left[..., odd:].reshape(*left.shape[:-1], -1, len(matrix))  # a view
-            spans[:] = spans @ matrix
-            left[..., :odd] *= matrix[0].sum()
-            self._masked(left)
+        left = np.array(series[..., : self.length], np.float32, order="C")
+        _filter_rows(left.reshape(-1, self.length), *self._tables)
         return left
 
-    def _masked(self, left: np.ndarray) -> np.ndarray:
-        if self.points < self.length:
-            left *= self._counted
-        return left
+    @property
+    def _tables(self) -> tuple[np.ndarray, ...]:
+        return self._cells, self._shares, self._sums, self._strengths
 
-    def _in_blocks(self, series: np.ndarray) -> np.ndarray:
-        """[..., blocks, cycles, period], padded with zeros on the left."""
-        cells = np.zeros((*series.shape[:-1], *self._shape), np.float32)
-        cells.reshape(*series.shape[:-1], -1)[..., -self.length :] = series
-        return cells
+
+@inner
+def _assign_cells(
+    observed: np.ndarray, period: int, block: int, cells: np.ndarray, shares: np.ndarray, counts: np.ndarray
+) -> tuple[int, int]:
+    """Fills `cells` and `shares`. Returns the points and cells that count: a point alone says nothing."""
+    first, phase, left = len(counts) - period, period - 1, block
+    for time in range(len(cells) - 1, -1, -1):
+        cells[time] = first + phase
+        counts[first + phase] += observed[time]
+        phase, left = phase - 1 if phase else period - 1, left - 1
+        if not left:
+            first, left = first - period, block
+    points = used = 0
+    for time in range(len(cells)):
+        counted = observed[time] > 0 and counts[cells[time]] > 1
+        shares[time] = 1 / counts[cells[time]] if counted else 0
+        points += counted
+    for cell in range(len(counts)):
+        used += counts[cell] > 1
+    return points, used
+
+
+@inner
+def _filter_rows(
+    rows: np.ndarray, cells: np.ndarray, shares: np.ndarray, sums: np.ndarray, strengths: np.ndarray
+) -> None:
+    for row in range(len(rows)):
+        _filter(rows[row], cells, shares, sums, strengths)
+
+
+@inner
+def _filter(
+    x: np.ndarray, cells: np.ndarray, shares: np.ndarray, sums: np.ndarray, strengths: np.ndarray
+) -> None:
+    """In place."""
+    root, short, long = strengths[0], strengths[1], strengths[2]
+    zero = np.float32(0)
+    for cell in range(len(sums)):
+        sums[cell] = 0
+    for time in range(len(x)):
+        sums[cells[time]] += x[time] * shares[time]
+    previous = zero
+    for time in range(len(x)):
+        centred = x[time] - sums[cells[time]] if shares[time] else zero
+        x[time] = centred - root * previous if shares[time] else zero
+        previous = centred
+    x[0] *= np.sqrt(1 - root * root)  # Prais and Winsten's first point
+    if not (short or long):
+        return
+    odd = len(x) % LONG_SPAN
+    for time in range(odd):
+        x[time] *= (1 - short) * (1 - long)
+    for first in range(odd, len(x), LONG_SPAN):
+        span, counted, level = x[first : first + LONG_SPAN], shares[first : first + LONG_SPAN], zero
+        for time in range(LONG_SPAN):
+            level += span[time]
+        level *= np.float32(long * (1 - short) / LONG_SPAN)
+        for start in range(0, LONG_SPAN, SHORT_SPAN):
+            total = zero
+            for time in range(start, start + SHORT_SPAN):
+                total += span[time]
+            taken = level + total * short * np.float32(1 / SHORT_SPAN)
+            for time in range(start, start + SHORT_SPAN):
+                span[time] = span[time] - taken if counted[time] else zero
+
+
+@inner
+def _fit_strengths(
+    noise: np.ndarray,
+    strength: float,
+    left: np.ndarray,
+    cells: np.ndarray,
+    shares: np.ndarray,
+    sums: np.ndarray,
+    strengths: np.ndarray,
+) -> None:
+    """Each of the three from what the ones before it leave."""
+    for stage in range(3):
+        span = SHORT_SPAN if stage == 1 else LONG_SPAN
+        if stage and len(noise) < 3 * span:
+            return
+        for time in range(len(noise)):
+            left[time] = noise[time]
+        _filter(left, cells, shares, sums, strengths)
+        tame(left)
+        energy = dot(left, left) + 1e-20
+        if not stage:
+            correlation = dot(left[1:], left[:-1]) / energy
+            strengths[0] = strength * min(max(correlation, 0.0), HIGHEST_ROOT)
+            continue
+        # The random-effects transform: scale the spans' means to the variance that white noise gives.
+        squares, odd = 0.0, len(left) % span
+        for first in range(odd, len(left), span):
+            total = 0.0
+            for time in range(first, first + span):
+                total += left[time]
+            squares += total * total
+        excess = squares / (len(left) - odd) / (energy / len(left))
+        if excess > 1.1:  # less is not worth the pass
+            strengths[stage] = 1 - 1 / np.sqrt(excess)
+
+
+@inner
+def dot(one: np.ndarray, other: np.ndarray) -> float:
+    """Of float32 arrays."""
+    total = np.float32(0)
+    for index in range(len(one)):
+        total += one[index] * other[index]
+    return np.float64(total)
+
+
+@inner
+def tame(series: np.ndarray) -> None:
+    """Clips float32 in place."""
+    total = np.float32(0)
+    for time in range(len(series)):
+        total += abs(series[time])
+    limit = np.float32(TAME * total / len(series))
+    for time in range(len(series)):
+        series[time] = min(max(series[time], -limit), limit)
 
 
 def best_whitening(target: np.ndarray, observed: np.ndarray, periods: Iterable[int]) -> Filter:
@@ -96,10 +188,10 @@ def best_whitening(target: np.ndarray, observed: np.ndarray, periods: Iterable[i
     def error(candidate: Filter) -> float:
         return float(np.abs(candidate(target)).sum()) / max(candidate.freedom, 1)
 
-    best = Filter.whitening(target, observed, 1)
+    best, longest = Filter.whitening(target, observed, 1), np.count_nonzero(observed) / 2
     least = error(best)
     for period in periods:
-        if 1 < period <= observed.sum() / 2:
+        if 1 < period <= longest:
             candidate = Filter.whitening(target, observed, period)
             if (its_error := error(candidate)) < LONGER_PERIOD_GAIN * least:
                 best, least = candidate, its_error
@@ -116,12 +208,6 @@ def moments(values: np.ndarray) -> tuple[float, float]:
     mean = float(values.sum()) / len(values)
     centred = values - mean
     return mean, (float(centred @ centred) / len(values)) ** 0.5
-
-
-def tamed(series: np.ndarray) -> np.ndarray:
-    """Clipped at five times the mean size, so that a few outliers decide nothing."""
-    limit = 5 * float(np.abs(series).sum()) / len(series)
-    return series.clip(-limit, limit)
 
 
 def filled(series: np.ndarray, period: int) -> np.ndarray:

@@ -23,6 +23,9 @@ BANDS = ((1, 2), (2, 16), (16, 128), (128, 512), (512, 1200), (1200, 3200))
 # Days, weeks and years at the usual sampling rates. The bonus lets 24 beat a 23 or 25 that noise favours.
 CALENDAR = (4, 7, 12, 24, 48, 52, 60, 96, 144, 168, 288, 336, 360, 365, 672, 720, 1008, 1440, 2016, 2880)
 CALENDAR_BONUS = 0.4
+# A series with a week of 7 points is daily. Its long period is then 52 weeks, whichever scored best: 365
+# would shift the week by a day, and the bonus for hourly data lets 168 and 336 beat the year.
+WEEK, CLEAR_WEEK, YEAR, YEAR_BAND = 7, 0.1, 364, 3
 MULTIPLES = 4  # a true period also peaks at its multiples, and a chance peak does not
 LONGEST_SHARE = 0.75  # of the history; a longer period has repeated over too few points to be seen
 
@@ -92,7 +95,10 @@ def find_periods(values: Tensor, observed: Tensor, context: int, calendar: Tenso
 
     best = [score[:, low:high].max(1) for low, high in BANDS]
     length = torch.stack([found.indices + low for found, (low, _) in zip(best, BANDS, strict=True)], 1)
-    return Periods(length, torch.stack([found.values for found in best], 1), calendar[length])
+    strength, on_calendar = torch.stack([found.values for found in best], 1), calendar[length]
+    daily = (length[:, 1] == WEEK) & (strength[:, 1] > CLEAR_WEEK) & (LONGEST_SHARE * points[:, 0] >= YEAR)
+    length[:, YEAR_BAND] = length[:, YEAR_BAND].masked_fill(daily, YEAR)
+    return Periods(length, strength, on_calendar)
 
 
 def _peaks(by_lag: Tensor, candidates: Tensor, context: int) -> Tensor:

@@ -5,17 +5,20 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
+
 from corpus.errors import UserError
 from corpus.files.folder import Folder
 from kairos.model.network import KairosModel
 from kairos.storage.model_files import save_model
 from kairos.training.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
 from kairos.training.metrics_log import BY_SOURCE, Meter, MetricsLog, Row
-from kairos.training.ranks import rank
+from kairos.training.ranks import of_all_ranks, rank, sum_over_ranks
 from kairos.training.settings import TrainSettings
 from kairos.training.step import Batch, Trainer
 
-GIVE_UP_AFTER = 50  # skipped steps in a row
+GIVE_UP_AFTER = 50  # skipped steps in a row, or windows whose covariates could not be fitted
+NAMED = 5  # of those windows, for each row of metrics
 WRITE_METRICS_EVERY = 30  # seconds
 
 
@@ -68,6 +71,7 @@ def train(
             "time": time.time(),
             "learning_rate": rate,
             **meter.row(),
+            "unfitted_windows": _count_unfitted(trainer, done, report),
             "validation_loss": None,
         }
         _give_up_if_failing([*log.rows[-GIVE_UP_AFTER:], row], settings.steps)
@@ -90,6 +94,23 @@ def train(
     if leader:
         log.write()
     save_as("model")
+
+
+def _count_unfitted(trainer: Trainer, step: int, report: Callable[[str], None]) -> int:
+    """Names all ranks' windows whose covariates could not be fitted, and gives up after many in a row."""
+    unfitted = trainer.unfitted
+    counts = torch.tensor([len(unfitted.windows), unfitted.in_a_row], device=trainer.device)
+    count, in_a_row = sum_over_ranks(counts).tolist()
+    if count:
+        named = "; ".join([name for own in of_all_ranks(unfitted.windows[:NAMED]) for name in own][:NAMED])
+        unfitted.windows.clear()
+        if in_a_row >= GIVE_UP_AFTER:
+            raise UserError(
+                f"the covariates of {in_a_row} windows in a row could not be fitted, up to step {step:,}: "
+                f"{named}. Leave those series out with --where, or set `covariates = false` in [model]"
+            )
+        report(f"by step {step:,}, the covariates of {count:,} more windows could not be fitted: {named}")
+    return count
 
 
 def _give_up_if_failing(rows: list[Row], steps: int) -> None:

@@ -1,5 +1,7 @@
 """The process group, which is one rank where there is none."""
 
+from typing import Any
+
 import torch.distributed as dist
 from torch import Tensor
 
@@ -16,3 +18,11 @@ def sum_over_ranks(tensor: Tensor) -> Tensor:
     if world_size() > 1:
         dist.all_reduce(tensor)
     return tensor
+
+
+def of_all_ranks(value: Any) -> list[Any]:
+    """Every rank's value, in order."""
+    values = [value] * world_size()
+    if world_size() > 1:
+        dist.all_gather_object(values, value)
+    return values

@@ -9,14 +9,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from kairos.covariates import CovariateRows
 from kairos.model.loss import weigh_by_sharpness, window_loss
 from kairos.model.network import KairosModel, LaterOrigins, Output
 from kairos.model.scaling import Scale
-from kairos.regression.blending import ViewBatch
+from kairos.regression.batches import ViewBatch
 from kairos.summary.losses import tail_loss
 from kairos.training.memory import windows_that_fit
 from kairos.training.optimizers import make_optimizers
 from kairos.training.origins import FAR, encoded_points, origins_that_fit, spread_origins
+from kairos.training.preparing import Unfitted, adjust_windows
 from kairos.training.ranks import sum_over_ranks, world_size
 from kairos.training.settings import TrainSettings
 
@@ -31,8 +33,9 @@ class Batch(Protocol):
     @property
     def sources(self) -> dict[str, int]: ...  # how many came from each stratum
     @property
-    def covariates(self) -> Mapping[int, tuple[np.ndarray, np.ndarray]]:
-        """By row, where there are any: covariates [count, context + horizon], and which are categorical."""
+    def covariates(self) -> Mapping[int, CovariateRows]: ...  # by row, where there are any
+    @property
+    def names(self) -> Mapping[int, str]: ...  # of the series behind those rows, where they are known
 
 
 class StepResult(NamedTuple):
@@ -110,6 +113,7 @@ class Trainer:
         # Packing tokens needs their count on the host. A GPU does better with masks than with that wait.
         static = self.device.type == "cuda" or settings.compile
         self.objective = Objective(model, static, settings)
+        self.unfitted = Unfitted()
         self._parameters = list(model.parameters())
         self._parallel: nn.Module = self.objective
         if world_size() > 1:
@@ -170,10 +174,13 @@ class Trainer:
         for first in range(0, len(batch.history), size):
             # A copy, as Ray's buffers are read-only.
             history, target = (array[first : first + size].copy() for array in (batch.history, batch.target))
-            of_batch = {
+            covariates = {
                 row - first: x for row, x in sorted(batch.covariates.items()) if 0 <= row - first < size
             }
-            views = ViewBatch.find(list(history), of_batch, context)
+            if self.model.config.adjustments:
+                adjust_windows(history, target, covariates, self.model.config.context)
+            names = [batch.names.get(first + row, f"window {first + row}") for row in covariates]
+            views = self.unfitted.views(history, covariates, context, names)
             on_device = [self._to_device(torch.from_numpy(array)) for array in (history, target)]
             passes.append((on_device[0], on_device[1], views and views.to(self._to_device)))
         return passes

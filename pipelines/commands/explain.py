@@ -2,6 +2,7 @@
 
 import argparse
 from collections import Counter
+from itertools import zip_longest
 
 from corpus.entropy import spectral_entropy
 from corpus.errors import UserError
@@ -9,7 +10,7 @@ from corpus.packed import Packed
 from corpus.readers import Piece, read_piece
 from corpus.readers.future import Future
 from corpus.series import Series
-from kairos.forecasting.groups import covariate_members, covariate_name, forecast_cases, groups_of
+from kairos.forecasting.groups import covariate_members, forecast_cases, groups_of
 from pipelines.commands.future_options import add_future_arguments, plan_with_future
 from pipelines.commands.read_options import add_read_arguments
 from pipelines.forecasting.effects import Effects, covariate_effects
@@ -83,7 +84,10 @@ def find_effects(
     horizon = args.horizon or min(ahead, default=0) or DEFAULT_HORIZON
     cases = forecast_cases(members, horizon, model.uses_covariates, future, args.holidays)
     case = next(case for case in cases if case.target is series)
-    if case.covariates is None:
+    if case.covariates is None or not case.covariates.names:
         return None
-    names = [f"{covariate_name(one)} ({one.role})" for one in covariate_members(members) if one is not series]
-    return covariate_effects(model, case, names + ["holidays (known)"] * bool(args.holidays), horizon)
+    roles = [one.role for one in covariate_members(members) if one is not series]
+    names = [
+        f"{name} ({role})" for name, role in zip_longest(case.covariates.names, roles, fillvalue="known")
+    ]
+    return covariate_effects(model, case, names, horizon)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from corpus.readers.time import frequency
 from corpus.series import Series
 from kairos.forecasting.groups import covariate_members, covariate_name
 
@@ -57,5 +58,8 @@ def sample_targets(groups: Iterable[list[Series]], covariates: bool, horizon: in
 
 
 def cut(members: Sequence[Series], first: int, end: int) -> Members:
-    """Views of the values. The stamps are left as they were, since tuning reads none."""
-    return [replace(member, values=member.values[first:end]) for member in members]
+    """Views of the values, which keep their stamps."""
+    start = members[0].start
+    if first and start and members[0].freq:
+        start = frequency.stamps(members[0], first, 1)[0].to_pydatetime()
+    return [replace(member, start=start, values=member.values[first:end]) for member in members]

@@ -72,7 +72,7 @@ def fine_tune(
         return Candidate(model, Scores.of(start.with_weights(model), held_back), step)
 
     untuned = scored(start.forecaster.model, 0)
-    best = best_candidate(untuned, scored, training, settings, report)
+    best = best_candidate(untuned, scored, training, settings, report, start.settings.adjust)
     gain = best.scores.gain(untuned.scores)
     tuned = gain.value > CLEAR_GAIN * gain.noise and min(best.scores.gains(untuned.scores)).value >= 0
     final = best if tuned else untuned
@@ -91,9 +91,10 @@ def best_candidate(
     training: TrainingWindows,
     settings: TrainSettings,
     report: Callable[[int, float | None], None],
+    adjust: bool,
 ) -> Candidate:
     # The experts' target loads are for a broad corpus, and one file should not be forced to meet them.
-    model = variant(start.model, balance_rate=0.0)
+    model = variant(start.model, balance_rate=0.0, adjustments=adjust and start.model.config.adjustments)
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(not name.startswith(FROZEN))
     trainer = Trainer(model, settings)

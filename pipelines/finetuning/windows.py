@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from corpus.errors import UserError
+from corpus.sentinels import sentinels_in
 from kairos.config import KairosConfig
-from kairos.forecasting.adjusting.faults import without_faults
 from kairos.forecasting.metrics import seasonal_scale
-from kairos.regression.views import LONGEST
+from kairos.regression.batches import LONGEST
 from pipelines.evaluation.scoring import Window, group_windows
 from pipelines.finetuning.sample import Members, cut
 from pipelines.forecasting.models import baseline_season
@@ -68,6 +68,7 @@ class TuningBatch(NamedTuple):
     target: np.ndarray
     sources: dict[str, int]
     covariates: dict[int, tuple[np.ndarray, np.ndarray]]
+    names: dict[int, str]
 
 
 class TrainingWindows:
@@ -78,8 +79,10 @@ class TrainingWindows:
         self.targets, self.origins = list[Members](), list[np.ndarray]()
         for members in targets:
             target, *others = cut(members, 0, max(len(members[0].values) - held_back, 0))
-            if config.adjustments:  # as the forecaster would
-                target = replace(target, values=without_faults(target.values, len(target.values)))
+            if config.adjustments:  # as a build does, so that no code is a target
+                target = replace(
+                    target, values=np.where(np.isnan(sentinels_in(target.values)), target.values, np.nan)
+                )
             observed = np.flatnonzero(np.isfinite(target.values)).astype(np.int32)
             # Forecasts will have the whole history, so windows with little of it would teach the wrong task.
             if len(origins := observed[max(SHORTEST_HISTORY, min(len(observed) // 4, self.context)) :]):
@@ -98,10 +101,11 @@ class TrainingWindows:
             window = next(group_windows(self.targets[index], first, origin, self.horizon, with_covariates))
             absent = context - len(window.history)
             values[row, absent : context + len(window.target)] = np.r_[window.history, window.target]
-            if window.covariates:
+            if window.covariates and len(window.covariates.values):
                 rows, categorical = window.covariates.checked(row, len(window.history), self.horizon)
                 covariates[row] = np.pad(rows, ((0, 0), (absent, 0)), constant_values=np.nan), categorical
-        return TuningBatch(values[:, :context], values[:, context:], {}, covariates)
+        names = {row: self.targets[drawn[row]][0].item_id for row in covariates}
+        return TuningBatch(values[:, :context], values[:, context:], {}, covariates, names)
 
 
 def split(

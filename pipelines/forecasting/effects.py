@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from kairos.config import MEDIAN
-from kairos.covariates import Covariates
 from kairos.forecasting.groups import Case, case_batches
 from pipelines.forecasting.models import Model
 
@@ -34,11 +33,10 @@ class Effects(NamedTuple):
 def covariate_effects(model: Model, case: Case, names: Sequence[str], horizon: int) -> Effects:
     """Takes two forecasts for each covariate, and two more."""
     assert case.covariates
-    assert case.covariates.categorical is not None
-    target, values, categorical = case.target, case.covariates.values, case.covariates.categorical
+    target, given = case.target, case.covariates
     only = np.eye(len(names), dtype=bool)
     choices = [np.ones(len(names), bool), np.zeros(len(names), bool), *~only, *only]
-    variants = (Case(target, Covariates(values[kept], categorical[kept])) for kept in choices)
+    variants = (Case(target, given.chosen(kept)) for kept in choices)
     forecasts = np.concatenate(
         [
             model.predict([target.values] * len(batch), horizon, 1, [one.covariates for one in batch])

@@ -15,9 +15,12 @@ from matplotlib.legend import Legend
 from matplotlib.patches import Patch
 
 from corpus.readers.time import frequency
+from corpus.sentinels import sentinels_in
 from corpus.series import Series
 from kairos import QUANTILES
-from kairos.forecasting.adjusting.faults import without_faults
+from kairos.forecasting.adjusting.adjust import adjusted, likeliest
+from kairos.forecasting.adjusting.faults import lone_points
+from kairos.forecasting.adjusting.variants import Variant
 from pipelines.evaluation.backtest_cases import Forecasted
 from pipelines.forecasting.effects import Effects
 
@@ -87,7 +90,7 @@ def draw_backtest(target: Target, drawn: Sequence[tuple[Forecasted, float]], nam
 def draw_past_totals(axes: Axes, series: Series, horizon: int, origin: int, label: str) -> int:
     """The sums of whole horizons that meet at `origin`, each at its last stamp. Returns where they begin."""
     first = origin - horizon * min(origin // horizon, PAST_TOTALS)
-    values = without_faults(series.values, len(series.values))[first:]
+    values = np.where(np.isnan(sentinels_in(series.values)), series.values, np.nan)[first:]
     totals = values.reshape(-1, horizon).sum(axis=1, dtype=np.float64)
     stamps = time_axis(axes, series, len(values), horizon)[horizon - 1 : len(values) : horizon]
     axes.plot(stamps, totals, color=INK, linewidth=1, marker=".", label=label, zorder=3)
@@ -140,7 +143,7 @@ def draw_history_and_fan(
 
 def draw_values(axes: Axes, stamps: np.ndarray, values: np.ndarray, label: str) -> None:
     """A value such as -9999 would flatten the panel, so it is marked on the axis instead."""
-    shown = without_faults(values, len(values))
+    shown = likeliest(adjusted([Variant(0, values, np.arange(0))], len(values), [lone_points])[0]).history
     axes.plot(stamps, shown, color=INK, linewidth=1, marker=".", markersize=2, label=label, zorder=3)
     if len(off := stamps[np.isfinite(values) & np.isnan(shown)]):
         on_axis, bottom = axes.get_xaxis_transform(), np.zeros(len(off))

@@ -87,6 +87,8 @@ def pretrain(corpus: Corpus, job: TrainingJob, compute: Compute, dry_run: bool =
     results = [f"{name.replace('_', ' ')} {final(rows, name)}" for name in logged]
     if skipped := sum(row["skipped_steps"] for row in rows):
         results.append(f"{skipped:,} steps skipped")
+    if unfitted := sum(row.get("unfitted_windows", 0) for row in rows):
+        results.append(f"{unfitted:,} windows without their covariates")
     say(f"done   in {duration(time.monotonic() - started)}: {', '.join(results)}")
     print(f"model  {job.run}/model")
 

@@ -1,6 +1,6 @@
 """The batches of a run: sampled, read and augmented, a round of steps at a time. No Ray here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import count
@@ -15,6 +15,7 @@ from corpus.sampling.mixture import STRATA
 from corpus.sampling.sampler import Sampler, Visits
 from corpus.sampling.selection import Selection, select
 from corpus.sampling.windows import Framing, read_windows
+from corpus.store.manifest import Part
 from pipelines.training.recipe import Recipe
 from synth.augment import AugmentSettings, distort, is_mixed, resampling
 
@@ -33,6 +34,7 @@ class Windows:
     # By row of `values`: float32 [members, context + horizon], and which of the members are categorical.
     # NaN where missing, and in the future of every member that is not known.
     covariates: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    names: dict[int, str] = field(default_factory=dict)  # of those rows' series, for messages
 
     @classmethod
     def of(cls, values: np.ndarray, context: int) -> "Windows":
@@ -140,7 +142,7 @@ class Stream:
         boundary = int(before.max())
         with np.errstate(over="ignore", invalid="ignore"):  # what overflows counts as missing
             self._distort(windows, visits.key, partners, grouped, boundary)
-            _add_covariates(steps, visits, covariates, members)
+            _add_covariates(steps, visits, covariates, members, self.corpus.manifest.parts)
             for number in steps.keys() & np.unique(visits.step).tolist():
                 visit, window = np.nonzero(visits.step == number)
                 step, first = steps[number], boundary - steps[number].context
@@ -182,7 +184,11 @@ def _scaled(values: np.ndarray, shown: np.ndarray) -> np.ndarray:
 
 
 def _add_covariates(
-    steps: dict[int, Windows], visits: Visits, covariates: WindowCovariates, members: list[np.ndarray]
+    steps: dict[int, Windows],
+    visits: Visits,
+    covariates: WindowCovariates,
+    members: list[np.ndarray],
+    parts: Sequence[Part],
 ) -> None:
     """Hand each window's members to its step: numbers scaled, categories as their codes."""
     owner = np.ravel_multi_index((covariates.visit, covariates.window), visits.step.shape)
@@ -193,7 +199,13 @@ def _add_covariates(
         )
         values = np.where(categorical[:, None], values, _scaled(values, values)).astype(np.float32)
         visit, window = covariates.visit[first], covariates.window[first]
-        steps[visits.step[visit, window]].covariates[int(visits.slot[visit])] = values, categorical
+        step, row, part = (
+            steps[visits.step[visit, window]],
+            int(visits.slot[visit]),
+            parts[visits.part[visit]],
+        )
+        step.covariates[row] = values, categorical
+        step.names[row] = f"{part.dataset}, part {part.id}, offset {visits.start[visit, window]}"
 
 
 def open_unchanged(path: str, fingerprint: str) -> Corpus:

@@ -1,7 +1,7 @@
-"""What is taken out of a history before the network sees it, and put back into its forecast.
+"""Other readings of a history that the network would resolve badly.
 
-The network reads a history in units of its deviation, to about a hundredth of one. A bad value, an old level
-or a steep trend can make that deviation many times the part that has to be forecast. So, as statistical
-offices do before they fit a model, these are estimated and removed first. Nothing here is learned, and each
-step needs evidence that few real histories give: the others pass through unchanged.
+The network reads a history in units of its deviation, to about a hundredth of one. A bad value or an old
+level can make that deviation many times the part that has to be forecast. But either may be real.
+So a rule only proposes a variant of the history, with a weight that grows smoothly with its evidence. Each
+variant is forecast, and the forecasts are mixed. Nearly all histories have no variant but themselves.
 """

@@ -1,74 +1,52 @@
-"""Values that are no measurements: codes for "missing", and a lone point far from everything else.
+"""A lone point far from everything else, which may be no measurement.
 
-Spikes that recur, as in rain, demand or web traffic, are measurements, because each has others like it.
-So is a lone point at which a covariate is unusual too, such as the only holiday in a history.
+A spike that recurs or persists is not lone, because another step is as large as its own. Nor is one at which
+a covariate is unusual too, such as the only promotion in a history.
 """
-
-import re
 
 import numpy as np
 
-NINES = re.compile(r"-99(\.9+)?|-?999+(\.9+)?")
-FILL_RATIO = 1000  # times the size of every other value; netCDF's 9.97e36, or an integer type's largest
-LONE_RATIO = 4  # times the largest other step. Of Gaussian or exponential noise, no point comes near it
-SHORT = 100  # the ratio grows by this over the number of points, as few steps say little of the largest
-FEW, FEW_RATIO = 3, 100  # so many points may be faults together, if their steps are this many times any other
-MOST = 4  # different faulty values in one history
-RARE = 0.02  # the largest share of a covariate's values that may lie at an extreme which explains a point
+from kairos.forecasting.adjusting.variants import Proposals, Recent, Variant, ramp
+
+LONE = "a lone far point may be a fault, and was weighed as a gap"
+# Its step over the largest other, at which the weight leaves 0 and reaches 1. No point of Gaussian or
+# exponential noise comes near the first.
+RATIOS = (4, 16)
+SHORT = 25  # both grow by this over the number of points, as a share: few steps say little of the largest
+FEWEST_POINTS = 4
+SPARSE = (0.7, 0.5)  # shares of values that are not 0. Events that rare cannot say how large one can be
+RARE = 0.02  # the largest share of a covariate's values that may be like the one which explains a point
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def without_faults(history: np.ndarray, context: int, covariates: np.ndarray | None = None) -> np.ndarray:
-    """The history with NaN for each value that its last `context` points show to be a fault."""
-    for _ in range(MOST):
-        recent = history[-context:]
-        values = recent[np.isfinite(recent)].astype(np.float64)
-        if len(values) < 4 or values.min() == values.max():
-            break
-        if (fault := _code(values)) is None:
-            fault = _lone(values)
-            if fault is None or (covariates is not None and _explained(history == fault, covariates)):
-                break
-        history = np.where(history == fault, np.nan, history)
-    return history
+def lone_points(recent: Recent) -> Proposals:
+    values, rows = recent.values, np.arange(len(recent.values))
+    moves = np.pad(recent.moves, ((0, 0), (1, 1)))  # into each point, and out of it
+    first = np.minimum(values.shape[1] - recent.counts, values.shape[1] - 1)
+    excursions = np.minimum(moves[:, :-1], moves[:, 1:])
+    excursions[rows, first], excursions[:, -1] = moves[rows, first + 1], moves[:, -2]
+    at = excursions.argmax(1)
+    moves[rows, at] = moves[rows, at + 1] = 0
+    ratios = excursions[rows, at] / moves.max(1) / (1 + SHORT / recent.counts)
+    for row in np.flatnonzero((ratios > RATIOS[0]) & (recent.counts >= FEWEST_POINTS)).tolist():
+        rest = np.delete(values[row], at[row])[first[row] :]
+        steps = np.abs(np.diff(rest))
+        # A price that mostly stands still may move by as much as its size.
+        usual = max(steps.max(), abs(np.median(rest)) * (2 * np.mean(steps == 0) - 1))
+        weight = ramp(excursions[row, at[row]] / usual / (1 + SHORT / recent.counts[row]), *RATIOS)
+        weight *= 1 - ramp(np.mean(rest != 0), *SPARSE)
+        variant, place = recent.variants[row], recent.places(row)[at[row] - first[row]]
+        if weight and not _explained(variant, place):
+            history = variant.history.copy()
+            history[place] = np.nan
+            yield row, variant.proposed(float(weight), LONE, history)
 
 
-def _code(values: np.ndarray) -> float | None:
-    """An extreme of nines that lies further from the other values than they spread, or an enormous one."""
-    for value in (values.min(), values.max()):
-        rest = values[values != value]
-        low, high = rest.min(), rest.max()
-        far = max(low - value, value - high) > high - low and NINES.fullmatch(f"{value:.7g}")
-        if 2 * len(rest) > len(values) and (far or abs(value) > FILL_RATIO * max(-low, high) > 0):
-            return float(value)
-    return None
-
-
-def _lone(values: np.ndarray) -> float | None:
-    steps, ratio = np.abs(values[1:] - values[:-1]), LONE_RATIO + SHORT / len(values)
-    if 2 * np.count_nonzero(values) < len(values) and values.min() == 0:
-        return None  # rare events, too few to say how large one can be
-    at = int(steps.argmax())
-    if len(steps) > SHORT:
-        there_and_back, usual = (
-            np.minimum(steps[1:], steps[:-1]),
-            np.partition(steps, -2 * FEW - 1)[-2 * FEW - 1],
-        )
-        if there_and_back.max() > FEW_RATIO * usual > 0:
-            return float(values[there_and_back.argmax() + 1])
-    if np.count_nonzero(steps * ratio >= steps[at]) > 2:
-        return None
-    for index in (at, at + 1):
-        rest = np.delete(values, index)
-        other = np.abs(np.diff(rest)).max() or abs(rest[0])  # a flat price may move by less than its size
-        if steps[at] > ratio * other and np.count_nonzero(values == values[index]) == 1:
-            return float(values[index])
-    return None
-
-
-def _explained(at: np.ndarray, covariates: np.ndarray) -> bool:
-    """Whether a covariate is at a rare extreme of its own, at the last step that `at` marks."""
-    past = covariates[:, : len(at)]
-    there = past[:, np.flatnonzero(at)[-1], None]
-    extreme = ~((past > there).any(1) & (past < there).any(1)) & ~np.isnan(there[:, 0])
-    return bool((extreme & ((past == there).sum(1) <= max(RARE * len(at), 1))).any())
+def _explained(variant: Variant, place: int) -> bool:
+    """Whether a covariate has a rare label there, or is at a rare extreme."""
+    if not variant.covariates:
+        return False
+    values, categorical = variant.covariates
+    past = values[:, : len(variant.history)]
+    there = past[:, place, None]
+    unusual = (categorical | ~((past > there).any(1) & (past < there).any(1))) & ~np.isnan(there[:, 0])
+    return bool((unusual & ((past == there).sum(1) <= max(RARE * past.shape[1], 1))).any())

@@ -1,79 +1,92 @@
 """A history that has moved to a new level.
 
 After one jump that dwarfs every other step, the earlier points are moved by the jump, so that their seasons
-still inform the forecast. The forecast then allows for a return, the less the longer the level has held.
-Earlier points that are on another scale altogether are left out.
+still inform the forecast. The new level may hold, or the old one return: the longer it has held, the likelier
+is the first. Earlier points that are on another scale altogether are left out.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from kairos.forecasting.distribution import LEVELS
+from kairos.forecasting.adjusting.variants import Proposals, Recent, Variant, ramp
 from kairos.seasonal.periods import calendar_marks, find_periods
 
-JUMP_RATIO = 2.5  # times the largest step elsewhere
-SHORT = 60  # the ratio grows by this over the number of points
-SLACK = 0.25  # in jumps: how far the new points may leave the moved range. A burst that fades goes further
+NEW_LEVEL = "a jump to a new level was weighed against a return"
+DISTANT_PAST = "a past on another scale was weighed as left out"
+
+# A pair of ratios says where a weight leaves 0, and where it reaches 1.
+JUMP_RATIOS = (1.8, 4)  # of the jump to the largest step elsewhere
+SHORT = 24  # both grow by this over the number of points, as a share
+SLACK = (
+    0.35,
+    0.15,
+)  # in jumps: how far the new points leave the moved range. A burst that fades goes further
 FEWEST_BEFORE = 8
 COMPARED = 24  # points after the jump that measure it
-RETURN_ODDS, HIGHEST_CHANCE = 1.6, 0.45  # the band holds both levels at age 3, and the median never returns
+# By the points since a clear jump: the chances that the level holds, and that the old one returns. The rest
+# stays with the history as it is. Two days that are not yet reported must not move the median.
+AGES, HOLDS, RETURNS = (2, 3, 8, 30), (0.05, 0.28, 0.75, 0.85), (0.45, 0.3, 0.1, 0.0)
+RARE = 0.05  # the largest share of a covariate's steps that may be like the one which explains a jump
 
-SMALLER = 30  # a recent stretch with this much less range than the whole is more than the network resolves
+DISTANCES = (10, 80)  # of the earlier points, in ranges of the recent ones; the network resolves less
 FEWEST_RECENT = 32
 
 
-class Shift(NamedTuple):
-    start: int  # the first index at the new level
-    size: float
-    age: int  # observed points since
+def distant_pasts(recent: Recent) -> Proposals:
+    """A quiet spell between spikes or a machine's rest does not count: earlier points were there too."""
+    latest, whole = np.ptp(recent.values[:, -FEWEST_RECENT:], axis=1), recent.high - recent.low
+    for row in np.flatnonzero((latest > 0) & (DISTANCES[0] * latest < whole)).tolist():
+        backwards = recent.values[row, ::-1][: recent.counts[row]]
+        ranges = np.maximum.accumulate(backwards) - np.minimum.accumulate(backwards)
+        count = np.searchsorted(ranges, whole[row] / DISTANCES[0])
+        # Without the way down to the recent stretch.
+        count = np.searchsorted(ranges, 1.5 * ranges[max(count * 4 // 5, FEWEST_RECENT - 1)], "right")
+        if count >= len(backwards) - 1:  # one point is no past
+            continue
+        distance = np.quantile(np.abs(backwards[count:] - backwards[0]), 0.2) / ranges[count - 1]
+        if weight := ramp(distance, *DISTANCES):
+            variant = recent.variants[row]
+            history = variant.history.copy()
+            history[: recent.places(row)[-count]] = np.nan
+            yield row, variant.proposed(float(weight), DISTANT_PAST, history)
 
 
-def recent_scale(history: np.ndarray) -> np.ndarray:
-    """The recent stretch alone, if all that came before is far away on its scale; else the whole history.
-
-    A quiet spell between spikes or a machine's rest does not count, because earlier points were there too.
-    """
-    places = np.flatnonzero(~np.isnan(history))
-    if len(places) <= FEWEST_RECENT:
-        return history
-    backwards = history[places[::-1]]
-    whole = np.ptp(backwards)
-    if not 0 < SMALLER * np.ptp(backwards[:FEWEST_RECENT]) < whole:
-        return history
-    ranges = np.maximum.accumulate(backwards) - np.minimum.accumulate(backwards)
-    count = np.searchsorted(ranges, whole / SMALLER)
-    count = np.searchsorted(
-        ranges, 1.5 * ranges[max(count * 4 // 5, FEWEST_RECENT - 1)], "right"
-    )  # without the way down to it
-    distance = np.abs(backwards[count:] - backwards[0]) / ranges[count - 1]
-    if count == len(places) or np.quantile(distance, 0.2) < SMALLER / 3:
-        return history
-    return history[places[-count] :]
+def new_levels(recent: Recent) -> Proposals:
+    moves, rows = recent.moves.copy(), np.arange(len(recent.moves))
+    at = moves.argmax(1)
+    jumps, ages = moves[rows, at], moves.shape[1] - at
+    moves[rows, at] = 0
+    weights = ramp(jumps / moves.max(1) / (1 + SHORT / recent.counts), *JUMP_RATIOS)
+    for row in np.flatnonzero(weights * (ages >= AGES[0]) * (recent.counts - ages >= FEWEST_BEFORE)).tolist():
+        variant, age, places = recent.variants[row], ages[row], recent.places(row)
+        before, after = np.split(recent.values[row, -len(places) :], [-age])
+        start, history = places[-age], variant.history.astype(np.float64)
+        history[np.isinf(history)] = np.nan
+        size = _size(history[places[0] :], start - places[0]) or after[0] - before[-1]
+        strayed = max(before.min() - after.min() + size, after.max() - size - before.max(), 0) / abs(size)
+        weight = weights[row] * ramp(strayed, *SLACK)
+        if weight and not _explained(variant, places[-age - 1], start):
+            history[:start] += size
+            for chances, added in ((HOLDS, 0.0), (RETURNS, -size)):
+                chance = np.interp(np.log(age), np.log(AGES), chances)
+                yield row, variant.proposed(float(weight * chance), NEW_LEVEL, history, added)
 
 
-def find_shift(history: np.ndarray) -> Shift | None:
-    places = np.flatnonzero(~np.isnan(history))
-    values = history[places]
-    if len(values) < FEWEST_BEFORE + 2:
-        return None
-    steps = np.abs(values[1:] - values[:-1])
-    last = int(steps.argmax())  # the last point before the jump
-    before, after, jump = values[: last + 1], values[last + 1 :], steps[last]
-    steps[last] = 0
-    if (
-        len(before) < FEWEST_BEFORE
-        or len(after) < 2
-        or jump <= (JUMP_RATIO + SHORT / len(values)) * steps.max()
-    ):
-        return None
-    start = int(places[last + 1])
-    size = _size(history, start) or after[0] - before[-1]
-    slack = SLACK * abs(size)
-    if (after - size).min() < before.min() - slack or (after - size).max() > before.max() + slack:
-        return None
-    return Shift(start, size, len(after))
+def _explained(variant: Variant, before: int, after: int) -> bool:
+    """Whether a known covariate made a rare move too. The regression must then see the jump."""
+    if not variant.covariates:
+        return False
+    values, categorical = variant.covariates
+    past, known = values[:, : len(variant.history)], np.isfinite(values[:, len(variant.history) :]).any(1)
+
+    def sizes(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        moved = np.fmax(np.abs(new - old), 0)
+        return np.where(
+            (np.isnan(old) != np.isnan(new)) | (categorical[:, None] & (moved > 0)), np.inf, moved
+        )
+
+    moves, there = sizes(past[:, :-1], past[:, 1:]), sizes(past[:, [before]], past[:, [after]])
+    return bool((known & (there[:, 0] > 0) & ((2 * moves >= there).mean(1) <= RARE)).any())
 
 
 def _size(history: np.ndarray, start: int) -> float | None:
@@ -94,20 +107,3 @@ def _size(history: np.ndarray, start: int) -> float | None:
             if (error := np.nanmean(np.abs(usual - drift)) / len(new) ** 0.25) < least:
                 best, least = float(np.nanmedian(found) - drift), error
     return best
-
-
-def allow_return(quantiles: np.ndarray, shift: Shift) -> np.ndarray:
-    """[LEVELS, steps] of the mixture of this forecast and the same at the old level, taken not to overlap."""
-    steps = np.arange(1, quantiles.shape[1] + 1)
-    chance = (
-        min(RETURN_ODDS / (shift.age + 1), HIGHEST_CHANCE) * (steps + shift.age) / (steps + 2 * shift.age)
-    )
-    levels = np.array(LEVELS)[:, None]
-    lower_share = chance if shift.size > 0 else 1 - chance
-    in_lower = levels < lower_share
-    within = np.where(in_lower, levels / lower_share, (levels - lower_share) / (1 - lower_share))
-    place = np.interp(within, LEVELS, np.arange(len(LEVELS)))
-    index = place.astype(int).clip(max=len(LEVELS) - 2)
-    below, above = (np.take_along_axis(quantiles, index + more, 0) for more in (0, 1))
-    mixed = below + (place - index) * (above - below) - shift.size * (in_lower == (shift.size > 0))
-    return np.sort(mixed, 0)
