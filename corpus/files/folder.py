@@ -200,7 +200,7 @@ class Folder:
         if claim := self.claim:
             claim.check(self.patience)
 
-    def _holds(self, name: str, new: BinaryIO) -> bool:
+    def _holds(self, name: str, new: Any) -> bool:
         def same() -> bool:
             new.seek(0)
             with self.fs.open(f"{self.root}/{name}", "rb") as old:

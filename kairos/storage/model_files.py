@@ -46,11 +46,11 @@ def save_model(
                 folder.write(_staged(ours, name), data)
             folder.write_json(_staged(ours, CONFIG), config)
             write_tensors(folder, WEIGHTS, weights)
-        except BaseException:
-            if folder.local:  # an upload that seemed to fail may still arrive, and then needs its config
-                _settle(folder)
-            raise
-        _settle(folder, ours)
+        except UserError:  # the disk refused. That is no loss if it has these very weights already
+            if not _settle(folder):
+                raise
+        else:
+            _settle(folder, ours)
 
 
 def holds_model(folder: Folder) -> bool:
@@ -68,18 +68,19 @@ def _staged(weights: str, name: str) -> str:
     return f".{weights}.{name}"
 
 
-def _settle(folder: Folder, weights: str = "") -> None:
-    """Finish the save that put the folder's weights there, and remove what any other has staged."""
+def _settle(folder: Folder, weights: str = "") -> bool:
+    """Finish the save that goes with the folder's weights, if there is one. Remove what others staged."""
     staged = [name for name in folder.names() if STAGED.fullmatch(name)]
     if staged and not weights:
         with suppress(DamagedTensors):
             weights = digest(read_tensors(folder, WEIGHTS))
-    # The config is staged last and moved last, so while it is there the others are whole.
+    finishing = _staged(weights, CONFIG) in staged  # it is staged last and moved last, so the rest are whole
     for name in sorted(staged, key=lambda name: final_name(name) == CONFIG):
-        if _staged(weights, CONFIG) in staged and name == _staged(weights, final_name(name)):
+        if finishing and name == _staged(weights, final_name(name)):
             folder.move(name, final_name(name))
         else:
             folder.remove(name)
+    return finishing
 
 
 def upload_model(model: KairosModel, provenance: dict[str, Any], repository: str) -> None:

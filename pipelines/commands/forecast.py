@@ -139,7 +139,7 @@ def report(args: argparse.Namespace, model: Model, tally: Tally) -> None:
     for line in tally.notes.lines():
         say(f"note: {line}")
     if unused := [key for key in tally.future_ids if key not in tally.history_ids]:
-        say(f"warning: {len(unused):,} ids of {args.future} have no history to forecast: {some(unused)}")
+        say(f"warning: no history, and so no forecast, for these ids of {args.future}: {some(unused)}")
     recent = f" in their last {model.forecaster.model.config.context} points" if model.forecaster else ""
     if tally.empty:
         say(

@@ -12,7 +12,8 @@ from corpus.errors import UserError
 from corpus.readers import Piece, read_piece
 from corpus.series import Series
 from kairos import QUANTILES
-from kairos.forecasting.groups import covariate_members, covariate_name, groups_of, with_holidays
+from kairos.forecasting.calendar import with_holidays
+from kairos.forecasting.groups import covariate_members, covariate_name, groups_of
 from kairos.forecasting.metrics import MEDIAN, Errors, seasonal_scale
 from kairos.forecasting.notes import Notes
 from kairos.forecasting.outputs import DECILES_ONLY, Outputs

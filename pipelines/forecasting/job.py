@@ -116,7 +116,7 @@ class Job:
         seasons = np.array([1 if model.forecaster else self._season(case.target) for case in cases])
         forecasts = self.outputs.empty(len(cases), self.horizon)
         for season in np.unique(seasons).tolist():
-            rows = np.flatnonzero(seasons == season)
+            rows = np.flatnonzero(seasons == season).tolist()
             targets, covariates = zip(*(cases[row] for row in rows), strict=True)
             histories, ids = [one.values for one in targets], [one.item_id for one in targets]
             forecasts[rows] = model.predict(

@@ -85,7 +85,7 @@ def forecast_on_ray(
             for share in range(shares)
         ]
         saved = SavedResults(folder.path, [model])
-        results = run_tasks(tasks, [model], saved, True, workers, device, "forecasting piece")
+        results = run_tasks(tasks, [model], saved, True, workers, device, "forecasting part")
         for task, result in zip(tasks, results, strict=True):
             yield Part(b"", Tally(**result["tally"]))
             name = task.file

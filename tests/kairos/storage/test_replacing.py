@@ -108,6 +108,16 @@ def test_a_full_disk_leaves_the_old_files_and_nothing_else(models, room, tmp_pat
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_new_settings_for_the_same_weights_need_no_room_for_the_weights(models, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise UserError("No space left")
+
+    save(models, "old", tmp_path)
+    monkeypatch.setattr(model_files, "write_tensors", refuse)
+    save(models, "relabelled", tmp_path)
+    assert (whole_model(models, tmp_path), Folder(tmp_path).names()) == ("relabelled", FILES)
+
+
 def test_a_model_that_is_replaced_while_it_is_read_is_read_whole(models, tmp_path, monkeypatch):
     save(models, "old", tmp_path)
     read = model_files.read_tensors

@@ -207,8 +207,9 @@ def test_known_covariates_are_given_over_each_window_and_all_else_is_withheld(
         rows = [np.nan_to_num(row, nan=-1).tolist() for row in covariates.values[~covariates.categorical]]
         withheld = [[*first[name][:origin], *[-1] * 6] for name in ("returns", "visits")]
         holidays = first.date.isin(pd.to_datetime(["2024-11-28", "2024-12-25"]))
-        assert sorted(rows) == sorted([*withheld, [*first.price[: origin + 6]], [*holidays[: origin + 6]]])
-        (event,) = covariates.values[covariates.categorical]
+        assert sorted(rows) == sorted([*withheld, [*first.price[: origin + 6]]])
+        event, named = covariates.values[covariates.categorical]
+        np.testing.assert_array_equal(named != 0, holidays[: origin + 6])
         np.testing.assert_array_equal(event == event[0], first.event[: origin + 6] == first.event[0])
     printed = capsys.readouterr().out
     assert "given over each window: 'price', 'event', 'holidays'" in printed
@@ -240,7 +241,7 @@ def test_the_saved_history_keeps_covariates_and_their_roles(shops, tmp_path):
     found = {(one.role, one.categorical, one.values.sum()) for one in groups[0]}
     sums = shops[:28].sum(numeric_only=True)
     assert {("target", False, sums.sales), ("known", False, sums.price), ("past", False, sums.visits)} < found
-    assert sorted(role for role, categorical, _ in found if categorical) == ["known"]
+    assert sorted(role for role, categorical, _ in found if categorical) == ["known", "known"]
 
 
 def test_the_saved_history_keeps_the_stamps_of_a_six_day_week(tmp_path):

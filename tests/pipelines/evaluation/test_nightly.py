@@ -183,7 +183,7 @@ def test_bad_series_are_named_or_skipped_and_leave_their_neighbours_alone(
     assert "cannot forecast 's3'" in capsys.readouterr().err
 
     assert forecast(model, "f.csv", "--future", "future.csv", "--skip-bad") == 0
-    assert "future.csv have no history to forecast: 'new'\n" in capsys.readouterr().err
+    assert "no forecast, for these ids of future.csv: 'new'\n" in capsys.readouterr().err
     reasons = {
         "'=s1": "no rows",
         "s3": "not finite",
