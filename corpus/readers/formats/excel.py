@@ -121,21 +121,30 @@ def _rows(sheet: CalamineSheet, merges: bool) -> list[list[Any]]:
 
 def _as_csv(rows: list[list[Any]]) -> Converted:
     """A cover sheet has a number or a date here and there; a table, in much of its length, or across."""
-    cells = [[_spelled(cell) for cell in row] for row in rows]
-    some = [row[:30] for row in cells if any(row)]
-    some = some[:: len(some) // 200 + 1]
+    some = [row for row in rows if row.count("") < len(row)]
+    some = [list(map(str, _spelled(row[:30]))) for row in some[:: len(some) // 200 + 1]]
     numbers = [sum(map(is_number, row)) for row in some]
     data = sum(bool(count) or any(map(is_stamp, row)) for count, row in zip(numbers, some, strict=True))
     fewest = 1 if max(numbers, default=0) > 8 else 2
     if data < max(fewest, len(some) // 4):
         return Converted()
     text = io.StringIO()
-    csv.writer(text).writerows(cells)
+    csv.writer(text).writerows(map(_spelled, rows))
     return Converted(text.getvalue().encode(), sum(map(bool, numbers)) >= fewest)
 
 
-def _spelled(cell: Any) -> str:
-    if isinstance(cell, timedelta):  # a time of day from 24:00 on
-        minutes, seconds = divmod(round(cell.total_seconds()), 60)
-        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
+def _spelled(row: list[Any]) -> list[Any]:
+    return [
+        int(cell)
+        if type(cell) is float and cell.is_integer()
+        else _clock(cell)
+        if type(cell) is timedelta
+        else cell
+        for cell in row
+    ]
+
+
+def _clock(time: timedelta) -> str:
+    """A time of day from 24:00 on."""
+    minutes, seconds = divmod(round(time.total_seconds()), 60)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"

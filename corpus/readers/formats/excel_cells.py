@@ -10,6 +10,7 @@ from corpus.readers.source_file import File, archive
 # The library holds the whole rectangle around a sheet's cells, at about 60 bytes for each, filled or not.
 MOST_EMPTY_CELLS = 5_000_000
 FILLED = re.compile(rb'c r="([A-Z]{1,3})(\d+)"[^>]*+(?<!/)>(?!</)')
+COLUMN = re.compile(rb'c r="([A-Z]{1,3})[^>]*+(?<!/)>(?!</)')  # alone, it is found twice as fast
 UNSAVED = re.compile(rb"(?:</f>|<f [^>]*/>)(?:<v ?/>|<v></v>)?</c>")
 
 
@@ -19,10 +20,14 @@ def check_cells(file: File, sheet: str) -> str | None:
     with archive(file).open(_part(file, sheet), "rb") as stream:
         while more := stream.read(1 << 22):
             text, _, rest = (rest + more).rpartition(b"row>")
-            if cells := FILLED.findall(text):
-                columns.update(column for column, _ in cells)
-                rows += int(cells[0][1]), int(cells[-1][1])
+            if cells := COLUMN.findall(text):
+                columns.update(cells)
                 count += len(cells)
+                ends = (
+                    FILLED.search(text),
+                    FILLED.search(text, max(0, text.rfind(b"c r=", 0, text.rfind(b"c>")))),
+                )
+                rows += [int(cell[2]) for cell in ends if cell]
             for formula in () if unsaved or b"<f" not in text else UNSAVED.finditer(text):
                 cell = FILLED.match(text, text.rfind(b"<c ", 0, formula.start()) + 1)
                 if cell and b't="str"' not in cell[0]:  # else its value is the empty text

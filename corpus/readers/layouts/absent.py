@@ -9,10 +9,13 @@ from corpus.readers.layouts.names import METER_WORDS, is_level, is_tally, words
 from corpus.readers.options import ReadOptions
 from corpus.readers.time.calendars import DAY
 from corpus.readers.time.grid import Runs
+from corpus.readers.time.parsing import Stamps
+from corpus.readers.time.steps import Grid
 
 # "doubt" is read as gaps, with a note. "unsettled" and "log" are refused: they need --absent or --aggregate.
 Verdict = Literal["zero", "gap", "doubt", "unsettled", "log"]
 
+JUDGED_SERIES = 250  # at least; fitting a grid to each of more would only cost time
 FEWEST_HOLES = 5  # runs of absent steps. Fewer are outages, or show nothing
 PATCHY = 0.1  # holes for each row, from which a forecast is off by a tenth. Holidays make 0.04
 REPEATED = 0.05  # of the rows: clock changes and exports that overlap repeat fewer
@@ -28,49 +31,55 @@ def judge_absent(
     """
     if options.absent or options.aggregate not in (None, "sum"):
         return options.absent or ("zero" if options.summed else "gap")
-    when, rows = runs.stamps.instants, np.diff(runs.edges)
+    runs, values = _sample(runs, values)
+    rows, tally = np.diff(runs.edges), is_tally(name)
     repeats = sum(
         runs.users[key] * np.count_nonzero(each.instants[1:] == each.instants[:-1])
         for key, each in runs.distinct.items()
     )
-    repeated = repeats > REPEATED * len(when)
-    if options.summed and repeated:
+    repeated = repeats > REPEATED * len(values)
+    if options.summed and (repeated or not _mostly_regular(runs, 4)):  # any three stamps fit some grid
         return "zero"
-    # Between irregular dates, every step may be a hole. Irregular times of day have no steps.
-    holes_of = {
-        key: np.count_nonzero(np.diff(grid.cells) > 1) * (grid.filled < grid.length)
-        if grid
-        else -1
-        if (runs.distinct[key].wall % DAY).any()
-        else len(runs.distinct[key]) - 1
-        for key, grid in runs.grids.items()
-    }
-    if options.summed:  # any three stamps fit some grid
-        regular = [key for key, grid in runs.grids.items() if grid and grid.filled > 3]
-        if 2 * sum(runs.users[key] * len(runs.distinct[key]) for key in regular) < len(when):
-            return "zero"
-    holes, tally = np.array([holes_of[key] for key in runs.keys]), is_tally(name)
-    if (
-        tally
-        and not options.summed
-        and (2 * rows[holes < 0].sum() > len(when) or (repeated and np.mean(values == 1) > 0.5))
-    ):
+    if tally and not options.summed and repeated and np.mean(values == 1) > 0.5:
+        return "log"
+    if tally and not _mostly_regular(runs, 1) and (runs.stamps.wall % DAY).any():
         return "log" if options.freq or repeated else "gap"
-    holes = np.maximum(holes, 0)
+    holes_of = {key: _holes(runs.distinct[key], grid) for key, grid in runs.grids.items()}
+    holes = np.array([holes_of[key] for key in runs.keys])
     metered = is_level(name) or any(METER_WORDS.intersection(words(each)) for each in (name, *ids))
     if not holes.any() or (metered and not tally):
         return "gap"
     if holes.sum() < FEWEST_HOLES or 10 * np.count_nonzero(values == 0) > holes.sum():  # it lists its zeros
         return "doubt" if tally or options.summed else "gap"
-    if options.summed and holes.sum() >= PATCHY * len(when):
+    if options.summed and holes.sum() >= PATCHY * len(values):
         return "zero"
     patchy = (holes >= FEWEST_HOLES) & (holes >= PATCHY * rows)
+    if not (tally or options.summed or patchy.any()):
+        return "gap"
     near_zero = _come_near_zero(values, runs.edges, holes, patchy)
     if near_zero and (tally or options.summed):
         return "zero"
-    if tally or near_zero:
-        return "unsettled" if patchy.any() else "doubt"
-    return "doubt" if options.summed or patchy.any() else "gap"
+    return "unsettled" if (tally or near_zero) and patchy.any() else "doubt"
+
+
+def _sample(runs: Runs, values: np.ndarray) -> tuple[Runs, np.ndarray]:
+    if (stride := len(runs.distinct) // JUDGED_SERIES) < 4:
+        return runs, values
+    lows, highs = runs.edges[:-1:stride], runs.edges[1::stride]
+    rows = np.concatenate(list(map(np.arange, lows, highs)))
+    return Runs(runs.stamps[rows], np.r_[0, np.cumsum(highs - lows)]), values[rows]
+
+
+def _mostly_regular(runs: Runs, fewest: int) -> bool:
+    regular = (key for key, grid in runs.grids.items() if grid and grid.filled >= fewest)
+    return 2 * sum(runs.users[key] * len(runs.distinct[key]) for key in regular) >= len(runs.stamps)
+
+
+def _holes(stamps: Stamps, grid: Grid | None) -> int:
+    """Between irregular dates, every step may be one. Irregular times of day have no steps."""
+    if grid:
+        return int(np.count_nonzero(np.diff(grid.cells) > 1)) if grid.filled < grid.length else 0
+    return 0 if (stamps.wall % DAY).any() else len(stamps) - 1
 
 
 def _come_near_zero(values: np.ndarray, edges: np.ndarray, holes: np.ndarray, patchy: np.ndarray) -> bool:

@@ -83,17 +83,14 @@ def find_extent(
     seen = ends > starts
     firsts, lasts = (starts[seen], ends[seen] - 1) if seen.any() else (starts, runs.edges[1:] - 1)
     low, high = stamps[firsts].instants, stamps[lasts].instants
-    own = (
-        stamps
-        if absent == "zero" or options.summed
-        else stamps[np.array([firsts[low.argmin()], lasts[high.argmax()]])]
-    )
-    own = own if own.instants.max() == high.max() else own[own.instants <= high.max()]
+    own = stamps[np.array([firsts[low.argmin()], lasts[high.argmax()]])]
+    if absent == "zero" or options.summed:  # then the stamps in between matter too
+        own = stamps if (ends == runs.edges[1:]).all() else stamps[stamps.instants <= high.max()]
     found = (own.followed_by(more) if more else own).distinct()[0]
     together = np.mean(found.instants[-1] - high <= NEAR_THE_END * (high - low)) >= 0.5
     first, last = found.wall[0], found.wall[-1]
     if options.summed and options.freq and not stamps.counted:
-        first, last = whole_span(np.unique(found.wall), options.freq)
+        first, last = whole_span(np.maximum.accumulate(found.wall), options.freq)
     outer = replace(found[np.array([0, -1])], wall=np.array([first, last]))
     inner = found[(found.wall > first) & (found.wall < last)][-KEPT_STAMPS:]
     kept = outer[:1].followed_by(inner).followed_by(outer[1:])

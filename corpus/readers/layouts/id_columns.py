@@ -87,7 +87,7 @@ def find_ids(
             keep = _separates_rows(grouping, finer, is_number, rows - whole.repeats)
             settled = any(each.lower() in SERIES_ID_NAMES for each in ids)
             if not keep and not settled and 3 * finer.count <= rows and _could_name_things(name, column):
-                keep = _separates_things(name, column, grouping, finer, measured(), has_target, options)
+                keep = _separates_things(name, column, grouping, finer, measured(), has_target)
         if keep:
             ids, grouping = [*ids, name], finer
     for name in reversed(ids[:]):  # State adds nothing to Region
@@ -112,13 +112,13 @@ def is_log(grouping: Grouping, whole: Grouping, summed: bool = True) -> bool:
     repeated = 100 * grouping.repeats > len(grouping.codes)
     if not len(grouping.steps) or _usual_step(grouping)[1]:
         return summed and (repeated or not len(grouping.steps))
-    if repeated and (summed or 20 * whole.repeats > len(grouping.codes)):
+    if not summed and 20 * whole.repeats <= len(grouping.codes):
+        return False
+    if repeated or (summed and not _usual_step(whole)[1]):
         return True
     places = pd.factorize(whole.when, sort=True)[0]
     spans = places[grouping.rows(grouping.edges[1:] - 1)] - places[grouping.firsts] + 1
-    if spans.sum() > SPARSEST * len(places):
-        return summed or 20 * whole.repeats > len(places)
-    return summed and not _usual_step(whole)[1]
+    return bool(spans.sum() > SPARSEST * len(places))
 
 
 def log_ids(
@@ -243,7 +243,6 @@ def _separates_things(
     finer: Grouping,
     values: np.ndarray | None,
     has_target: bool,
-    options: ReadOptions,
 ) -> bool:
     """Whether a label whose stamps do not coincide names different things, or the states of one thing.
 
@@ -256,8 +255,6 @@ def _separates_things(
         coded = all(re.search(r"\d", cell) for cell in as_text(spread(column, 50)).to_pylist())
         named = coded or DESCRIPTION_NAME.fullmatch(name) is not None
         return far_apart or IDENTIFIER_NAME.search(name) is not None or (named and not has_target)
-    if options.aggregate == "sum" and not far_apart:  # a total over things was asked for
-        return False
     if finer.in_runs:  # listed one after another, though they overlap in time
         return True
     step, regular = _usual_step(finer)

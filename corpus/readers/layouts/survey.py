@@ -40,10 +40,16 @@ class Survey:
         for day_first in (self.options.day_first, True, False):  # a block alone may not settle it
             with suppress(UserError):  # reading will name the cell
                 try:
-                    rows = self._rows([table], replace(self.roles, ids=()), day_first)
+                    rows = self._rows(
+                        [table.drop_columns(self.roles.ids)], replace(self.roles, ids=()), day_first
+                    )
                 except AmbiguousDates:
                     continue
-                if rows and rows.stamps and len(seen := np.flatnonzero(self._present(rows))):
+                if (
+                    rows
+                    and rows.stamps
+                    and len(seen := np.flatnonzero(filled(rows.columns[self.column], self.options)))
+                ):
                     when = rows.stamps.instants[seen]
                     self.ends.append(table.take(rows.as_read(seen[[when.argmin(), when.argmax()]])))
             if day_first == self.options.day_first:
@@ -56,30 +62,21 @@ class Survey:
             if not both or not both.stamps:
                 return None
             count = len(both.stamps) - sum(map(len, self.ends))
-            columns = {name: column[:count] for name, column in both.columns.items()}
-            values = np.ones(count)
-            if self.options.aggregate != "count":
-                cells = {self.column: columns[self.column]}
-                options = self.options
-                try:
-                    values = parse_numbers(cells, options, self.semicolons, [])[self.column]
-                except AmbiguousNumbers:  # either mark leaves the same cells empty
-                    values = parse_numbers(cells, options.model_copy(update={"decimal": "."}), False, [])[
-                        self.column
-                    ]
             stamps = both.stamps[:count]
             grouping = Grouping(*encode(both.grouping.codes[:count]), stamps.instants)
-            runs, targets = (
-                Runs(stamps[grouping.order], grouping.edges),
-                {self.column: values[grouping.order]},
-            )
+            targets = {self.column: self._numbers(both.columns[self.column][:count])[grouping.order]}
+            runs = Runs(stamps[grouping.order], grouping.edges)
             return find_extent(runs, targets, self.column, self.roles.ids, self.options, both.stamps[count:])
         return None
+
+    def _numbers(self, column: pa.Array) -> np.ndarray:
+        if self.options.aggregate == "count":
+            return np.where(filled(column, self.options), 1, np.nan)
+        with suppress(AmbiguousNumbers):
+            return parse_numbers({"": column}, self.options, self.semicolons, [])[""]
+        return parse_numbers({"": column}, self.options.model_copy(update={"decimal": "."}), False, [])[""]
 
     def _rows(self, tables: list[pa.Table], roles: Roles, day_first: bool | None) -> Rows | None:
         return data_rows(
             as_columns(tables), self.options.model_copy(update={"day_first": day_first}), (), [], roles
         )
-
-    def _present(self, rows: Rows) -> np.ndarray:
-        return filled(rows.columns[self.column], self.options)

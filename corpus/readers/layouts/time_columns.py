@@ -73,7 +73,8 @@ def _dates_in_numbers(columns: Columns, named: list[str], clocks: list[str], opt
     compact = [
         name for name in [*named, *list(columns)[:LEADING]] if are_dates(name, columns[name], name in named)
     ]
-    if not {*compact} & {*named} and (parts := _year_and_parts(columns, clocks)):
+    unix = any(_is_unix(whole_numbers(_upper_half(columns[name]))) for name in named)
+    if not unix and not {*compact} & {*named} and (parts := _year_and_parts(columns, clocks)):
         return parts
     if compact and (compact[0] in named or not named or named[0] in clocks):
         return _with_time_of_day(compact[0], clocks, columns)
@@ -292,9 +293,7 @@ def are_dates(name: str, column: pa.Array, named: bool) -> bool:
     wall = compact_dates(numbers)
     if named:
         return wall is not None
-    if wall is None and not any(
-        1e9 * unit <= numbers.min() <= numbers.max() < 2.2e9 * unit for unit in (1, 1e3)
-    ):
+    if wall is None and not _is_unix(numbers):
         return False
     steps = np.diff(np.unique(numbers if wall is None else wall))
     if len(steps) < 2:
@@ -302,6 +301,12 @@ def are_dates(name: str, column: pa.Array, named: bool) -> bool:
     # Months differ by a tenth. Unix time must keep its step exactly, or a population of billions would pass.
     slack = 0 if wall is None else 0.12
     return bool(np.mean(np.abs(steps / np.median(steps) - 1) <= slack) >= 0.6)
+
+
+def _is_unix(numbers: np.ndarray | None) -> bool:
+    return numbers is not None and any(
+        1e9 * unit <= numbers.min() <= numbers.max() < 2.2e9 * unit for unit in (1, 1e3)
+    )
 
 
 def _could_count_time(name: str, column: pa.Array, long: bool) -> bool:

@@ -194,17 +194,16 @@ def shared_timelines(
 
     Where absent steps are 0, a series' own stamps say nothing about its step or its calendar.
     """
-    everything = runs.stamps.followed_by(more)
-    stamps, places = everything.distinct()
-    own = infer_grid(stamps)
-    if not options.freq or stamps.counted:
-        grid = own or _on_dates(stamps) or _refuse_irregular("the table", stamps)
-    elif own and not own.moved and _same_step(own.spacing.freq, options.freq):
-        grid = without_calendar(stamps, own)
-    else:
+    stamps, places = runs.stamps.followed_by(more).distinct()
+    if options.freq and not stamps.counted:
         cells, first = periods(stamps, options.freq)
         spacing = Spacing(options.freq, frequency.microseconds(options.freq))
         grid = Grid(np.maximum.accumulate(cells - cells[0]), spacing, first)
+        own = infer_grid(stamps) if grid.filled == len(stamps) else None
+        if own and not own.moved and _same_step(own.spacing.freq, options.freq):
+            grid = without_calendar(stamps, own)
+    else:
+        grid = infer_grid(stamps) or _on_dates(stamps) or _refuse_irregular("the table", stamps)
     _note_grid(stamps, grid, options, notes)
     if not options.max_gap and not stamps.counted:
         _refuse_stray(stamps, places[: len(runs.stamps)])
@@ -217,8 +216,8 @@ def shared_timelines(
         cells = grid.cells[places[low : low + len(each)]]
         repeats += runs.users[key] * int(np.count_nonzero(cells[1:] == cells[:-1]))
         stretches = np.searchsorted(breaks, cells)
-        timelines[key] = []
-        for one in _parts(each, replace(grid, cells=cells), stamps, np.diff(stretches) > 0, options):
+        timelines[key], cuts = [], stretches[1:] > stretches[:-1]
+        for one in _parts(each, Grid(cells, grid.spacing, grid.first), stamps, cuts, options):
             end = min([last, *breaks[stretches[one.rows.start] :][:1]])
             timelines[key].append(one._replace(length=int(end - cells[one.rows.start]) + 1))
     if not options.aggregate and 100 * repeats > len(runs.stamps):  # their mean would be no step's sales
@@ -347,7 +346,7 @@ def _parts(
                 "", origin.moment(0, grid.first), freq, own.wall, end=own.moment(0), calendar=calendar
             )
             first = pd.DatetimeIndex(frequency.stamps(whole, shift, 1)).tz_localize(None).asi8[0]
-        part = replace(grid, cells=grid.cells[low:high] - shift) if shift or len(edges) > 2 else grid
+        part = Grid(grid.cells[low:high] - shift, grid.spacing, first) if shift or len(edges) > 2 else grid
         if stamps.counted:
             steps = range(first, first + part.length * step, step) if stamps.counted == 1 else None
             timeline = Timeline(None, options.freq, steps=steps)

@@ -11,6 +11,7 @@ from corpus.readers.time.steps import periods
 
 SLIGHT = 0.005  # of a period, such as New Year's Day of a year: without it the sum is all but the same
 SURE_ROWS = 5  # where so many events are usual, none comes by chance less than once in a hundred times
+LIKELY_ROWS = 3  # or once in twenty: enough if they vary little, or if most of a period is at stake
 COMPARED = 26  # weeks or days: enough to judge by, and recent enough for a business that grows
 
 
@@ -48,7 +49,8 @@ def _stops_short(times: np.ndarray, end: int, period: int) -> bool:
     counts = np.searchsorted(times, end - shifts) - np.searchsorted(times, times[-1] - shifts, "right")
     usual = np.median(counts)
     steady = np.mean(counts == usual) >= 0.8  # as readings are, but for holidays
-    return bool(usual >= (1 if steady or silence > max(period / 2, DAY) else SURE_ROWS))
+    likely = silence > max(period / 2, DAY) or 4 * counts.var() < usual
+    return bool(usual >= (1 if steady else LIKELY_ROWS if likely else SURE_ROWS))
 
 
 def _months(times: np.ndarray) -> np.ndarray:
