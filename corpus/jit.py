@@ -31,6 +31,11 @@ def inner(function: Callable[..., Any]) -> Any:
     return kernel(function, _nrt=False)
 
 
+def helper(function: Callable[..., Any]) -> Any:
+    """An inner kernel that only kernels may call. Without wrappers for Python it compiles sooner."""
+    return kernel(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
 def inlined(function: Callable[..., Any]) -> Any:
     """An inner kernel that is always compiled into its caller: passing arrays is dear in a hot loop."""
     return kernel(function, _nrt=False, forceinline=True)

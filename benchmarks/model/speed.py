@@ -56,7 +56,7 @@ def main() -> None:
     mini, base = balanced("mini", standardised), balanced("base", standardised)
     settings = TrainSettings(batch_size=BATCH, precision=args.precision, compile=args.compile)
     trainer = Trainer(balanced("mini", standardised), settings)
-    batch = SimpleNamespace(history=histories, target=windows[:, 2048:], sources={}, covariates={})
+    batch = SimpleNamespace(history=histories, target=windows[:, 2048:], sources={}, covariates={}, names={})
     matrix = torch.randn(MATRIX, MATRIX, device=args.device)
 
     def forecast(

@@ -63,10 +63,10 @@ def through_gap(variant: Variant) -> Variant:
     return variant._replace(history=variant.history[: len(variant.history) - gap], steps=variant.steps + gap)
 
 
-def as_batch(variants: Sequence[Variant], model: KairosModel) -> Tensor:
+def as_batch(histories: Sequence[np.ndarray], model: KairosModel) -> Tensor:
     """Their contexts as float64 on the model's device, padded on the left."""
-    length = min(max(len(variant.history) for variant in variants), model.config.context)
-    batch = torch.from_numpy(left_padded([variant.history for variant in variants], length))
+    length = min(max(map(len, histories)), model.config.context)
+    batch = torch.from_numpy(left_padded(histories, length))
     return batch.to(model.forecast_tokens.device)
 
 
@@ -74,7 +74,8 @@ def _forecast(
     variants: list[Variant], reach: int, model: KairosModel, univariate: Univariate, flip: bool
 ) -> tuple[Forecast, dict[int, list[Remark]]]:
     """Of each variant's steps, all of which lie within `reach`."""
-    batch, covariates = as_batch(variants, model), {}
+    histories, covariates = [variant.history for variant in variants], {}
+    batch = as_batch(histories, model)
     forecast = univariate(batch, reach, flip=flip)
     for index, variant in enumerate(variants):
         if variant.covariates:
@@ -82,9 +83,7 @@ def _forecast(
             if values.shape[1] != length:
                 values = values.take(np.arange(length), 1, mode="clip")
             covariates[index] = values, categorical
-    views, remarks = ViewBatch.find(
-        [variant.history for variant in variants], covariates, model.config.context
-    )
+    views, remarks = ViewBatch.find(histories, covariates, model.config.context)
     if views:
         _blend(forecast, batch, views.to(lambda tensor: tensor.to(batch.device)), model, univariate)
     steps = torch.from_numpy(np.array([variant.steps for variant in variants])).to(batch.device)

@@ -18,8 +18,7 @@ from corpus.files.stores import FIRST_CONTACT
 from kairos.config import Rollout
 from kairos.covariates import Covariates
 from kairos.devices import choose_device
-from kairos.forecasting.adjusting.adjust import adjusted, likeliest
-from kairos.forecasting.adjusting.faults import lone_points
+from kairos.forecasting.adjusting.adjust import adjusted, likeliest, without_faults
 from kairos.forecasting.adjusting.variants import Variant
 from kairos.forecasting.batch import as_batch, forecast_series, through_gap
 from kairos.forecasting.clock import on_clock
@@ -162,10 +161,9 @@ class Forecaster:
         arrays, config = _as_arrays(histories), self.model.config
         embeddings = np.full((len(arrays), self.model.embedding_size), np.nan, np.float32)
         for rows in self._batches(arrays):
-            whole = [Variant(row, arrays[row], np.arange(0)) for row in rows]
-            if config.adjustments:  # a jump or a curve describes a series, and a fault does not
-                whole = [likeliest(each) for each in adjusted(whole, config.context, [lone_points])]
-            batch = as_batch(whole, self.model)
+            some = [arrays[row] for row in rows]
+            # A jump or a curve describes a series, and a fault does not.
+            batch = as_batch(without_faults(some, config.context) if config.adjustments else some, self.model)
             with threads_for(self.model, batch.numel()):
                 found = self.model.embed(Scale.of(batch).standardise(batch), self.intervention)
             embeddings[rows] = found.cpu().numpy()
@@ -180,7 +178,7 @@ class Forecaster:
         variant = Variant(0, array, np.arange(0))
         if config.adjustments:
             variant = through_gap(likeliest(adjusted([variant], config.context)[0]))
-        batch, end, chosen = as_batch([variant], self.model), len(variant.history), []
+        batch, end, chosen = as_batch([variant.history], self.model), len(variant.history), []
         first = end - batch.shape[1] + (int(batch[0].isfinite().byte().argmax()) if config.adjustments else 0)
         values, observed = self.model.segments(Scale.of(batch).standardise(batch))
         weights = self.model.tokenizer.route(values, observed).weights[0]

@@ -62,18 +62,15 @@ def _extended_band(first: Tensor, horizon: int) -> Tensor:
     power = (log_ratio(widths) / log_ratio(steps[:reach])).nan_to_num().clamp(0, FASTEST_GROWTH)
     phase = (index[reach:] - reach) % cycle
     source, before = reach - cycle + phase, (reach - cycle - 1).clamp_min(0)
-    # By how much the cycle fails to end where it began, which is spread over its length. A band with a season
-    # takes the same step into each cycle. In one without, that step was only a seam between two patches.
-    logs = (widths + 1e-3 * widths.amax(1, keepdim=True)).log()
-    swing = logs.where(late, -torch.inf).amax(1, keepdim=True) - logs.where(late, torch.inf).amin(
-        1, keepdim=True
-    )
-    entry = widths.gather(1, reach - cycle).lerp(
-        widths.gather(1, before), (swing / SEASONAL_SWING).clamp_max(1) ** 2
-    )
-    mismatch = (widths[:, -1:] / entry * (steps[before] / reach) ** power).nan_to_num(1)
+    # By how much the cycle fails to end where it began, which is spread over its length.
+    mismatch = (widths[:, -1:] / widths.gather(1, before) * (steps[before] / reach) ** power).nan_to_num(1)
     growth = (steps[reach:] / steps[source]) ** power * mismatch.clamp(0.5, 2) ** (1 - (phase + 1) / cycle)
-    return offsets.gather(2, source[:, None].expand(-1, len(LEVELS), -1)) * growth[:, None]
+    repeated = offsets.gather(2, source[:, None].expand(-1, len(LEVELS), -1)) * growth[:, None]
+    # What varies in a band without a season is only the seams between patches, and is not repeated.
+    swing = widths.where(late, 0).amax(1) / widths.where(late, torch.inf).amin(1)
+    seasonal = (swing.log() / SEASONAL_SWING).nan_to_num(1).clamp_max(1) ** 2
+    plain = offsets[..., -1:] * ((steps[reach:] / reach) ** power)[:, None]
+    return plain.lerp(repeated, seasonal[:, None, None])
 
 
 def _cycle(widths: Tensor) -> Tensor:

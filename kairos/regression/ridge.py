@@ -12,13 +12,12 @@ sqrt(hurdle) + sqrt(1 + hurdle): 1 without a hurdle, 2.4 for a hurdle of 1, and 
 The loops are kernels, as a fit of a short series is a few hundred steps of a microsecond each.
 """
 
-from itertools import pairwise
 from math import asinh, log
 from typing import NamedTuple
 
 import numpy as np
 
-from corpus.jit import inner, variable
+from corpus.jit import helper, inner, variable
 from kairos.regression.whitening import Filter, dot
 
 FIRST_VARIANCE = 0.1  # of a term's effect, as a share of the target's; where the iteration starts
@@ -31,13 +30,15 @@ ROUNDING = 1e-5  # more than float32 loses of a Gram matrix, which so stays posi
 # Terms that say nearly the same share their g, so each has too little. One is kept all the same if its own
 # part of the fit has this squared t statistic.
 SHARED_EVIDENCE = 25
-EVIDENCE = 8  # numbers, as `_evidence` lists them
+EVIDENCE = 8  # numbers, as `_fill_evidence` lists them
 VARIANCE, DETERMINED, INFLATION = range(3)  # rows of the kernels' table by term
+MEAN, MOMENT, PENALTY, FOLD_MEAN, FOLD_MOMENT = range(5)  # and of that by feature
 
 
 class Ridge(NamedTuple):
     coefficients: np.ndarray  # float32 [features], 0 in dropped terms
-    spread: np.ndarray  # [features, features] S, where S'S is the covariance of the coefficients
+    root: np.ndarray  # [features, features] R, such that the coefficients' covariance is noise x R'R
+    noise: float
     evidence: np.ndarray  # [EVIDENCE]; all 0 if nothing was kept
 
 
@@ -54,36 +55,47 @@ def fit_ridge(
     Term i has the features from edges[i] to edges[i + 1], and the hurdle hurdles[i].
     A `screening` fit only tells which terms are kept, and gathers no evidence.
     """
-    count, points = features.shape
-    folds = [points * fold // FOLDS for fold in range(FOLDS + 1)]
-    grams = np.empty((FOLDS, count, count), np.float32)
-    for gram, (start, stop) in zip(grams, pairwise(folds), strict=True):
-        np.matmul(features[:, start:stop], features[:, start:stop].T, out=gram)
-    gram, root, (mean, moments, penalty) = (
-        grams.sum(0, np.float64),
+    (count, points), terms = features.shape, len(hurdles)
+    grams, root, by_feature = (
+        np.empty((FOLDS + 2, count, count)),
         np.empty((count, count)),
-        np.empty((3, count)),
+        np.empty((5, count)),
     )
-    by_term, (clipped, errors) = np.empty((3, len(hurdles))), np.empty((2, points), np.float32)
+    by_term, by_time, evidence = np.empty((3, terms)), np.empty((2, points), np.float32), np.zeros(EVIDENCE)
     run = max(2, min(points // 16, 2 * max(applied.period, 24)))  # two cycles, if 16 runs then fit
     limits = applied.freedom, applied.points, run, SCREENING_UPDATES if screening else 1
-    noise = _learn(
-        features, target, gram, edges, hurdles, limits, by_term, penalty, root, moments, mean, clipped, errors
-    )
-    kept = np.flatnonzero(mean)
-    ridge = Ridge(mean.astype(np.float32), root * (noise**0.5 * (mean != 0)), np.zeros(EVIDENCE))
-    if screening or not len(kept):
-        return ridge
+    _fill_grams(features, grams)
+    noise = _learn(features, target, grams[FOLDS], edges, hurdles, limits, by_term, by_feature, by_time, root)
+    ridge = Ridge(by_feature[MEAN].astype(np.float32), root, noise, evidence)
+    if not screening and ridge.coefficients.any():
+        by_fold = np.empty((3, FOLDS))
+        _cross_validate(features, target, grams, by_feature, by_time, by_fold)
+        _fill_evidence(by_fold, by_term, by_feature[MEAN], edges, applied.freedom, evidence)
+    return ridge
 
-    # Blocked cross-validation at these penalties: each stretch of time is predicted from the others.
-    others = gram - grams
-    if len(kept) < count:
-        features, others = features[kept], others.take(kept, 1).take(kept, 2)
-    by_fold, work = np.empty((3, FOLDS)), np.empty((len(kept) + 2, len(kept)))
-    fits = mean[kept], moments[kept], penalty[kept]
-    _cross_validate(features, target, clipped, np.array(folds), others, *fits, work, errors, by_fold)
-    inflation = float(by_term[INFLATION].take(edges.searchsorted(kept, "right") - 1).sum()) / len(kept)
-    return ridge._replace(evidence=_evidence(by_fold, by_term[DETERMINED].sum(), inflation, applied.freedom))
+
+@inner
+def _fill_grams(features: np.ndarray, grams: np.ndarray) -> None:
+    """Those of each fold, and then their sum. Four products at a time need a quarter of the reads."""
+    (count, points), zero = features.shape, np.float32(0)
+    for fold in range(FOLDS):
+        start, stop = points * fold // FOLDS, points * (fold + 1) // FOLDS
+        for first in range(0, count, 4):
+            a, b = features[first][start:stop], features[min(first + 1, count - 1)][start:stop]
+            c, d = (
+                features[min(first + 2, count - 1)][start:stop],
+                features[min(first + 3, count - 1)][start:stop],
+            )
+            for row in range(first, count):
+                x, xa, xb, xc, xd = features[row][start:stop], zero, zero, zero, zero
+                for time in range(len(x)):
+                    xa, xb = xa + x[time] * a[time], xb + x[time] * b[time]
+                    xc, xd = xc + x[time] * c[time], xd + x[time] * d[time]
+                for column in range(first, min(first + 4, row + 1)):
+                    product = (xa, xb, xc, xd)[column - first]
+                    total = product + (grams[FOLDS, row, column] if fold else 0)
+                    grams[fold, row, column] = product
+                    grams[FOLDS, row, column] = grams[FOLDS, column, row] = total
 
 
 @inner
@@ -95,14 +107,18 @@ def _learn(
     hurdles: np.ndarray,
     limits: tuple[int, int, int, int],
     by_term: np.ndarray,
-    penalty: np.ndarray,
+    by_feature: np.ndarray,
+    by_time: np.ndarray,
     root: np.ndarray,
-    moments: np.ndarray,
-    mean: np.ndarray,
-    clipped: np.ndarray,
-    errors: np.ndarray,
 ) -> float:
-    """Fills the arrays after `limits`, and returns the noise's variance. `mean` is 0 in dropped terms."""
+    """Fills the arrays after `limits`, and returns the noise's variance. The mean is 0 in dropped terms."""
+    mean, moments, penalty, clipped, errors = (
+        by_feature[MEAN],
+        by_feature[MOMENT],
+        by_feature[PENALTY],
+        by_time[0],
+        by_time[1],
+    )
     freedom, points, run, updates = limits
     for term in range(len(hurdles)):
         by_term[VARIANCE, term] = FIRST_VARIANCE / (edges[term + 1] - edges[term])
@@ -136,7 +152,7 @@ def _learn(
     return noise
 
 
-@inner
+@helper
 def _posterior(
     gram: np.ndarray,
     moments: np.ndarray,
@@ -167,7 +183,7 @@ def _posterior(
     return max(left, 1e-5 * energy) / max(freedom - determined, 1.0) + 1e-12  # float32 resolves no less
 
 
-@inner
+@helper
 def _solve(
     gram: np.ndarray, penalty: np.ndarray, moments: np.ndarray, root: np.ndarray, mean: np.ndarray
 ) -> None:
@@ -193,7 +209,7 @@ def _solve(
             mean[column] += weight * new[column]
 
 
-@inner
+@helper
 def _clip_errors(
     features: np.ndarray,
     target: np.ndarray,
@@ -209,7 +225,7 @@ def _clip_errors(
         clipped[time], errors[time] = target[time] - errors[time] + error, error
 
 
-@inner
+@helper
 def _errors(
     features: np.ndarray, target: np.ndarray, mean: np.ndarray, start: int, errors: np.ndarray
 ) -> float:
@@ -226,7 +242,7 @@ def _errors(
     return total
 
 
-@inner
+@helper
 def _find_inflation(
     features: np.ndarray,
     errors: np.ndarray,
@@ -261,46 +277,77 @@ def _find_inflation(
 def _cross_validate(
     features: np.ndarray,
     target: np.ndarray,
-    clipped: np.ndarray,
-    folds: np.ndarray,
-    others: np.ndarray,
-    mean: np.ndarray,
-    moments: np.ndarray,
-    penalty: np.ndarray,
-    work: np.ndarray,
-    errors: np.ndarray,
+    grams: np.ndarray,
+    by_feature: np.ndarray,
+    by_time: np.ndarray,
     by_fold: np.ndarray,
 ) -> None:
-    """Fills [3, folds] with the summed absolute errors: held out, without the fit, and in sample."""
-    root, other_moments, other_mean = work[2:], work[0], work[1]
+    """Each stretch of time is predicted from the others, by the kept features at their penalties.
+
+    Fills [3, folds] with the summed absolute errors: held out, without the fit, and in sample.
+    """
+    mean, moments, points = by_feature[MEAN], by_feature[FOLD_MOMENT], len(target)
     for fold in range(FOLDS):
-        start, stop = folds[fold], folds[fold + 1]
+        start, stop, others = points * fold // FOLDS, points * (fold + 1) // FOLDS, grams[fold]
         for row in range(len(features)):
-            other_moments[row] = moments[row] - dot(features[row][start:stop], clipped[start:stop])
-        _solve(others[fold], penalty, other_moments, root, other_mean)
-        by_fold[0, fold] = _errors(features, target, other_mean, start, errors[start:stop])
-        by_fold[1, fold] = _errors(features[:0], target, mean, start, errors[start:stop])
-        by_fold[2, fold] = _errors(features, target, mean, start, errors[start:stop])
+            own = dot(features[row][start:stop], by_time[0][start:stop])
+            moments[row] = by_feature[MOMENT, row] - own if mean[row] else 0
+            for column in range(row + 1):
+                kept = mean[row] != 0 and mean[column] != 0
+                others[row, column] = grams[FOLDS, row, column] - others[row, column] if kept else 0
+
+        _solve(others, by_feature[PENALTY], moments, grams[FOLDS + 1], by_feature[FOLD_MEAN])
+        errors = by_time[1][start:stop]
+        by_fold[0, fold] = _errors(features, target, by_feature[FOLD_MEAN], start, errors)
+        by_fold[1, fold] = _errors(features[:0], target, mean, start, errors)
+        by_fold[2, fold] = _errors(features, target, mean, start, errors)
 
 
 @inner
+def _fill_evidence(
+    errors: np.ndarray,
+    by_term: np.ndarray,
+    mean: np.ndarray,
+    edges: np.ndarray,
+    freedom: int,
+    evidence: np.ndarray,
+) -> None:
+    """What a model needs to judge a fit. Each number is roughly from -2 to 2.
+
+    The first five are ratios of errors to those without the fit: held out and in sample over all folds, and
+    held out in the last, the worst and the median fold. Then come the fit's size, inflation and freedom.
+    """
+    held_out = without = in_sample = determined = inflation = kept = 0.0
+    for fold in range(FOLDS):
+        held_out, without, in_sample = (
+            held_out + errors[0, fold],
+            without + errors[1, fold],
+            in_sample + errors[2, fold],
+        )
+    floor, ratios = 1e-3 * without + 1e-9, errors[0]  # for a fold that is empty, or fitted exactly
+    for fold in range(FOLDS):
+        ratios[fold] = (ratios[fold] + floor) / (errors[1, fold] + floor)
+    evidence[0], evidence[1] = (held_out + floor) / (without + floor), (in_sample + floor) / (without + floor)
+    for fold in range(FOLDS):
+        lower = 0
+        for other in range(FOLDS):
+            lower += ratios[other] < ratios[fold]
+        evidence[2], evidence[3] = ratios[fold], max(evidence[3], ratios[fold])
+        evidence[4] = max(evidence[4], ratios[fold] if lower <= FOLDS // 2 else 0.0)
+    for index in range(5):
+        evidence[index] = asinh(20 * log(evidence[index])) / 2  # so that 2% shows as well as 80%
+    for term in range(len(edges) - 1):
+        determined += by_term[DETERMINED, term]
+        for row in range(edges[term], edges[term + 1]):
+            inflation, kept = inflation + (mean[row] != 0) * by_term[INFLATION, term], kept + (mean[row] != 0)
+    evidence[5], evidence[6] = log(max(determined, 0.01) / freedom) / 2 + 2, log(inflation / kept) / 2
+    evidence[7] = log(min(freedom, 4096)) / 2 - 3
+
+
+@helper
 def _dot64(one: np.ndarray, other: np.ndarray) -> float:
     """Over the length of the first."""
     total = 0.0
     for index in range(len(one)):
         total += one[index] * other[index]
     return total
-
-
-def _evidence(errors: np.ndarray, determined: float, inflation: float, freedom: int) -> np.ndarray:
-    """What a model needs to judge a fit. Each number is roughly from -2 to 2.
-
-    `errors` [3, folds] are summed absolute errors: held out, without the fit, and in sample.
-    """
-    held_out, without, in_sample = errors.tolist()
-    floor = 1e-3 * sum(without) + 1e-9  # for a fold that is empty, or fitted exactly
-    by_fold = [log((error + floor) / (base + floor)) for error, base in zip(held_out, without, strict=True)]
-    overall = [log((sum(each) + floor) / (sum(without) + floor)) for each in (held_out, in_sample)]
-    gains = [*overall, by_fold[-1], max(by_fold), sorted(by_fold)[FOLDS // 2]]
-    sizes = [log(determined / freedom) / 2 + 2, log(inflation) / 2, log(min(freedom, 4096)) / 2 - 3]
-    return np.array([asinh(20 * gain) / 2 for gain in gains] + sizes)  # so that 2% shows as well as 80%

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from corpus.jit import inner
 from kairos.regression.columns import Column
 from kairos.regression.whitening import Filter, filled, moments, tame
 
@@ -162,14 +163,27 @@ def smoothed(values: np.ndarray, spans: Sequence[int]) -> list[np.ndarray]:
 
     Two such means in a row are four shifts of the twice summed values.
     """
-    lead, start = 2 * max(spans), values[: spans[len(spans) // 2]]
-    sums = np.concatenate([np.full(lead, float(start.sum()) / len(start)), values]).cumsum().cumsum()
-    averages = []
-    for span in spans:
-        half = (span + 1) // 2
-        once = sums[span:] - sums[:-span]
-        averages.append(((once[half:] - once[:-half])[-len(values) :] / (span * half)).astype(np.float32))
-    return averages
+    averages, sums = np.empty((len(spans), len(values)), np.float32), np.empty(2 * max(spans) + len(values))
+    _smooth(np.asarray(values, np.float64), np.array(spans), sums, averages)
+    return list(averages)
+
+
+@inner
+def _smooth(values: np.ndarray, spans: np.ndarray, sums: np.ndarray, averages: np.ndarray) -> None:
+    """The time before the values stands at the mean of the first few."""
+    lead, first = len(sums) - len(values), min(spans[len(spans) // 2], len(values))
+    before = once = twice = 0.0
+    for time in range(first):
+        before += values[time] / first
+    for time in range(len(sums)):
+        once += before if time < lead else values[time - lead]
+        twice += once
+        sums[time] = twice
+    for row in range(len(spans)):
+        span, half = spans[row], (spans[row] + 1) // 2
+        a, b, c, d = sums[lead:], sums[lead - span :], sums[lead - half :], sums[lead - span - half :]
+        for time in range(len(values)):
+            averages[row, time] = ((a[time] - b[time]) - (c[time] - d[time])) / (span * half)
 
 
 def _standardised(

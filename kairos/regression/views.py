@@ -16,7 +16,7 @@ from kairos.regression.closures import find_closures, outages
 from kairos.regression.columns import distinct_columns
 from kairos.regression.effects import Design, Effect, fit_effect, relevant
 from kairos.regression.terms import Category, Covariate, from_labels, from_numbers
-from kairos.regression.whitening import Filter, best_whitening, filled, moments
+from kairos.regression.whitening import Filter, best_whitening, filled, standardise
 
 RECENT = 4224  # points for screening and for the whitened fits, which did worse with more
 FEWEST = 8  # degrees of freedom, below which nothing is fitted
@@ -184,9 +184,8 @@ def _beyond_the_history(
 
 def _standardised(series: np.ndarray) -> tuple[np.ndarray, float]:
     """float32 that is 0 where missing, and the deviation."""
-    observed = np.isfinite(series)
-    mean, deviation = moments(series[observed])
-    return np.where(observed, (series - mean) / deviation, 0).astype(np.float32), deviation
+    standardised = np.empty(len(series), np.float32)
+    return standardised, standardise(series, standardised)
 
 
 def _steps_a_day(period: int) -> int:

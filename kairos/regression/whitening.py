@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from corpus.jit import inner
+from corpus.jit import helper, inner
 
 SHORT_SPAN, LONG_SPAN = 6, 24  # points over which a wandering level shows, when autocorrelation misses it
 HIGHEST_ROOT = 0.98  # a root of 1 would leave nothing of slow features
@@ -90,7 +90,7 @@ def _filter_rows(
         _filter(rows[row], cells, shares, sums, strengths)
 
 
-@inner
+@helper
 def _filter(
     x: np.ndarray, cells: np.ndarray, shares: np.ndarray, sums: np.ndarray, strengths: np.ndarray
 ) -> None:
@@ -162,7 +162,7 @@ def _fit_strengths(
             strengths[stage] = 1 - 1 / np.sqrt(excess)
 
 
-@inner
+@helper
 def dot(one: np.ndarray, other: np.ndarray) -> float:
     """Of float32 arrays."""
     total = np.float32(0)
@@ -201,6 +201,22 @@ def best_whitening(target: np.ndarray, observed: np.ndarray, periods: Iterable[i
 def autocorrelation(series: np.ndarray) -> float:
     """At lag 1, about 0."""
     return float(series[1:] @ series[:-1]) / (float(series @ series) + 1e-20)
+
+
+@inner
+def standardise(series: np.ndarray, out: np.ndarray) -> float:
+    """Fills float32 `out`, with 0 where the float64 series is NaN. Returns the deviation."""
+    count = total = squares = 0.0
+    for time in range(len(series)):
+        known = series[time] == series[time]
+        count, total = count + known, total + (series[time] if known else 0.0)
+    for time in range(len(series)):
+        centred = series[time] - total / count if series[time] == series[time] else 0.0
+        out[time], squares = centred, squares + centred * centred
+    deviation = np.sqrt(squares / count)
+    for time in range(len(series)):
+        out[time] *= np.float32(1 / (deviation + 1e-30))
+    return deviation
 
 
 def moments(values: np.ndarray) -> tuple[float, float]:

@@ -18,9 +18,7 @@ from corpus.readers.time import frequency
 from corpus.sentinels import sentinels_in
 from corpus.series import Series
 from kairos import QUANTILES
-from kairos.forecasting.adjusting.adjust import adjusted, likeliest
-from kairos.forecasting.adjusting.faults import lone_points
-from kairos.forecasting.adjusting.variants import Variant
+from kairos.forecasting.adjusting.adjust import without_faults
 from pipelines.evaluation.backtest_cases import Forecasted
 from pipelines.forecasting.effects import Effects
 
@@ -143,7 +141,7 @@ def draw_history_and_fan(
 
 def draw_values(axes: Axes, stamps: np.ndarray, values: np.ndarray, label: str) -> None:
     """A value such as -9999 would flatten the panel, so it is marked on the axis instead."""
-    shown = likeliest(adjusted([Variant(0, values, np.arange(0))], len(values), [lone_points])[0]).history
+    shown = without_faults([values], len(values))[0]
     axes.plot(stamps, shown, color=INK, linewidth=1, marker=".", markersize=2, label=label, zorder=3)
     if len(off := stamps[np.isfinite(values) & np.isnan(shown)]):
         on_axis, bottom = axes.get_xaxis_transform(), np.zeros(len(off))

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
-from kairos.regression.closures import closed_levels
+from kairos.regression.closures import find_closures
+from kairos.regression.columns import Column
+from kairos.regression.effects import Design, fit_effect
 from kairos.regression.ridge import fit_ridge
-from kairos.regression.terms import delayed
+from kairos.regression.terms import Term, delayed, smoothed
 from kairos.regression.views import METHODS, find_views
 from kairos.regression.whitening import Filter, autocorrelation, best_whitening, filled
 
@@ -35,7 +37,7 @@ def views_of(target, *rows, categorical=()):
     history, flags = target[:-HORIZON], np.isin(range(len(rows)), categorical)
     deviation = np.nanstd(history)
     return find_views(
-        (history - np.nanmean(history)) / deviation, np.array(rows, float), flags, [7]
+        (history - np.nanmean(history)) / deviation, np.array(rows, float), flags, [7], []
     ), deviation
 
 
@@ -44,6 +46,11 @@ def missed(effect, target, *rows, steps=HORIZON, **options):
     views, deviation = views_of(target, *rows, **options)
     truth = effect[-HORIZON:][:steps]
     return ((views.effects[ADDITIVE, :steps] * deviation - truth).std(1) / truth.std()).max()
+
+
+def closed_levels(history, rows, categorical):
+    columns = [Column(row, flag, ()) for row, flag in zip(rows, categorical, strict=True)]
+    return find_closures(history, columns, rows.shape[1] - len(history)).levels
 
 
 def test_the_plain_filter_subtracts_the_mean_of_each_phase_in_each_block():
@@ -66,6 +73,26 @@ def test_whitening_finds_the_season_and_leaves_white_noise():
     assert abs(autocorrelation(whiten(series))) < 0.06
 
 
+def test_whitening_is_the_product_of_its_matrices():
+    random = np.random.default_rng(1)
+    series = red(random, 240, 0.3) + np.repeat(random.normal(size=10), 24)
+    whiten, unit = Filter.whitening(series, np.ones(240, bool), 1, 0.5), np.eye(240)
+    root, *parts = whiten._strengths
+    assert min(root, *parts) > 0.05
+    matrix = unit - root * np.eye(240, k=-1)
+    matrix[0, 0] = (1 - root**2) ** 0.5
+    for span, part in zip((6, 24), parts, strict=True):
+        matrix = (unit - part * np.kron(np.eye(240 // span), np.full((span, span), 1 / span))) @ matrix
+    np.testing.assert_allclose(whiten(series), matrix @ (series - series.mean()), atol=1e-5)
+
+
+def test_averages_are_two_moving_means_in_a_row():
+    values = np.random.default_rng(0).normal(size=100)
+    for span, found in zip((2, 5, 12), smoothed(values, (2, 5, 12)), strict=True):
+        kernel = np.convolve(np.full(span, 1 / span), np.full((span + 1) // 2, 1 / ((span + 1) // 2)))
+        np.testing.assert_allclose(found[len(kernel) - 1 :], np.convolve(values, kernel, "valid"), atol=1e-6)
+
+
 def test_gaps_are_filled_from_the_season():
     series = np.resize([1.0, 5, 2, 9], 400)
     gappy = np.where(np.isin(np.arange(400) // 10, (0, 17, 39)), np.nan, series)
@@ -78,10 +105,17 @@ def test_strong_terms_get_least_squares_despite_outliers_and_idle_terms_are_drop
     features = plain(random.normal(size=(8, 600)))
     clean = plain(np.array([0.5, -0.3, 0.7]) @ features[:3] + 0.1 * random.normal(size=600))
     ridge = fit_ridge(
-        features, clean + 5 * (np.arange(600) % 100 == 0).astype("f"), [1, 2, 1, 4], np.full(4, 2), plain
+        features,
+        clean + 5 * (np.arange(600) % 100 == 0).astype("f"),
+        np.array([0, 1, 3, 4, 8]),
+        np.full(4, 2.0),
+        plain,
     )
     np.testing.assert_allclose(ridge.coefficients[:3], np.linalg.lstsq(features[:3].T, clean)[0], atol=0.015)
     assert not ridge.coefficients[3:].any()
+    np.testing.assert_allclose(
+        (ridge.root.T @ ridge.root)[:3, :3], np.linalg.inv(features[:3] @ features[:3].T), atol=2e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -164,6 +198,16 @@ def test_two_closed_categories_of_equal_size_are_both_found():
     state = np.arange(120.0) % 12
     levels = closed_levels(((state > 1) * (1 + state))[:96], state[None], np.array([True]))
     np.testing.assert_array_equal(levels == 0, state <= 1)
+
+
+def test_a_kept_term_with_a_feature_that_the_filter_removes_is_fitted():
+    random = np.random.default_rng(0)
+    plain = Filter(np.ones(200, bool), 1, 1, 200)
+    features = np.r_[random.normal(size=(1, 228)), np.zeros((1, 228))].astype(np.float32)
+    design = Design.of([[Term(list(features), True)]])
+    effect = fit_effect(design, features[0, :200], np.ones(200, bool), plain, np.ones(200, np.float32), 1)
+    np.testing.assert_allclose(effect.coefficients, [1, 0], atol=0.01)
+    assert np.isfinite(effect.standard_error).all()
 
 
 def test_the_zeros_of_intermittent_demand_are_no_closure():

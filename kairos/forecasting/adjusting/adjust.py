@@ -38,6 +38,12 @@ def likeliest(variants: Sequence[Variant]) -> Variant:
     return max(variants, key=lambda variant: variant.weight)
 
 
+def without_faults(histories: Sequence[np.ndarray], context: int) -> list[np.ndarray]:
+    """With gaps for their codes and clear faults, and otherwise as they are."""
+    given = [Variant(row, history, np.arange(0)) for row, history in enumerate(histories)]
+    return [likeliest(variants).history for variants in adjusted(given, context, [lone_points])]
+
+
 def _proposed(recent: Recent, context: int, rules: Sequence[Rule]) -> list[Variant]:
     """Each rule takes its share of the weight that is left, and what it proposes meets the later rules."""
     left, others = np.array([one.weight for one in recent.variants]), []
@@ -57,7 +63,7 @@ def _without_codes(variant: Variant, context: int) -> Variant:
     recent = variant.history[-context:]
     if not len(codes := recent[~np.isnan(sentinels_in(recent))]):
         return variant
-    return variant.proposed(1, CODES, np.where(np.isin(variant.history, codes), np.nan, variant.history))
+    return variant.proposed(1.0, CODES, np.where(np.isin(variant.history, codes), np.nan, variant.history))
 
 
 def _without_covariate_codes(variant: Variant) -> Variant:

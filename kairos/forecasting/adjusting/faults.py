@@ -21,9 +21,11 @@ RARE = 0.02  # the largest share of a covariate's values that may be like the on
 def lone_points(recent: Recent) -> Proposals:
     values, rows = recent.values, np.arange(len(recent.values))
     moves = np.pad(recent.moves, ((0, 0), (1, 1)))  # into each point, and out of it
-    first = np.minimum(values.shape[1] - recent.counts, values.shape[1] - 1)
+    first = np.minimum(values.shape[1] - recent.counts, values.shape[1] - 3)
     excursions = np.minimum(moves[:, :-1], moves[:, 1:])
-    excursions[rows, first], excursions[:, -1] = moves[rows, first + 1], moves[:, -2]
+    for end, inward in ((first, 1), (-1, -1)):  # an end is measured from its two nearest points
+        near = (np.abs(values[rows, end] - values[rows, end + steps * inward]) for steps in (1, 2))
+        excursions[rows, end] = np.fmax(np.minimum(*near), 0)
     at = excursions.argmax(1)
     moves[rows, at] = moves[rows, at + 1] = 0
     ratios = excursions[rows, at] / moves.max(1) / (1 + SHORT / recent.counts)

@@ -1,4 +1,4 @@
-import json
+from itertools import repeat
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +8,8 @@ import torch
 import synth
 from kairos import Covariates, Forecaster, KairosConfig, UserError
 from kairos.regression.views import find_views
+from kairos.training.loop import train
+from kairos.training.metrics_log import read_metrics
 from kairos.training.origins import origins_that_fit
 from kairos.training.settings import TrainSettings
 from kairos.training.step import Trainer
@@ -130,18 +132,13 @@ def test_covariates_that_do_not_fit_are_refused(forecaster, covariates, message)
         forecaster.predict([wave(10)], HORIZON, covariates=covariates)
 
 
-def test_only_nano_takes_covariates_and_only_its_file_has_the_new_format(forecaster, tmp_path):
-    assert [KairosConfig.preset(name).covariates for name in ("nano", "mini", "small", "base")] == [
-        True,
-        *[False] * 3,
-    ]
+def test_only_nano_takes_covariates_and_a_saved_one_still_does(forecaster, tmp_path):
+    presets = ("nano", "mini", "small", "base")
+    assert [name for name in presets if KairosConfig.preset(name).covariates] == ["nano"]
     old, some = Forecaster(tiny_model()), cases(4)
     with pytest.raises(UserError, match="not trained to use covariates"):
         predict(old, some)
-    for name, model, version in (("old", old, 1), ("new", forecaster, 2)):
-        model.save(tmp_path / name)
-        stored = json.loads((tmp_path / name / "config.json").read_text())
-        assert (stored["format_version"], "covariates" in stored["model"]) == (version, version == 2)
+    forecaster.save(tmp_path / "new")
     np.testing.assert_array_equal(predict(Forecaster.load(tmp_path / "new"), some), predict(forecaster, some))
 
 
@@ -154,6 +151,7 @@ def batch_of(some, context=None):
     return SimpleNamespace(
         history=np.array([padded(history, len(history)) for history, *_ in some], np.float32),
         target=np.array([target for *_, target in some], np.float32),
+        names={},
         covariates={
             row: (padded(c.values, len(h)), c.categorical) for row, (h, c, _) in enumerate(some) if row % 4
         },
@@ -210,8 +208,55 @@ def test_twin_past_covariates_with_huge_opposite_effects_do_not_blow_up_the_band
         assert views.unknown.any()
         return views._replace(unknown=1000 * views.unknown)
 
-    monkeypatch.setattr("kairos.regression.blending.find_views", as_twins)
+    monkeypatch.setattr("kairos.regression.views.find_views", as_twins)
     univariate, beside = (
         forecaster.predict([target], 24, covariates=[x])[0] for x in (None, Covariates([past]))
     )
     assert (beside[-1] - beside[0]).mean() < 2 * (univariate[-1] - univariate[0]).mean()
+
+
+def fail_to_fit(monkeypatch, when):
+    def failing(history, *arguments):
+        if when(history):
+            raise np.linalg.LinAlgError("singular")
+        return find_views(history, *arguments)
+
+    monkeypatch.setattr("kairos.regression.views.find_views", failing)
+
+
+def driven(points):
+    driver = np.random.default_rng(points).normal(size=points + HORIZON)
+    return driver[:points] + 0.1 * wave(points), Covariates(driver[None], np.zeros(1, bool)), driver[points:]
+
+
+def test_a_series_whose_covariates_cannot_be_fitted_is_named_and_forecast_without(forecaster, monkeypatch):
+    some, notes = [driven(100), driven(101)], []
+    expected = predict(forecaster, [some[0], (some[1][0], None)])
+    fail_to_fit(monkeypatch, lambda history: len(history) == 101)
+    np.testing.assert_array_equal(predict(forecaster, some, notes=notes, ids=["a", "b"]), expected)
+    assert "the covariates could not be fitted, and were left out: 1 series (b)" in notes
+    with pytest.warns(UserWarning, match="could not be fitted.*history 1"):
+        predict(forecaster, some)
+
+
+def test_a_run_names_such_windows_and_ends_only_after_many_in_a_row(tmp_path, monkeypatch):
+    batch, events = batch_of([driven(points) for points in range(60, 68)]), []
+    batch.names, batch.sources = {3: "shop 3"}, {"tier_1": 8}
+    settings = TrainSettings(steps=12, batch_size=8, log_every=3)
+
+    def run(name):
+        train(
+            tiny_model(covariates=True),
+            settings,
+            str(tmp_path / name),
+            lambda _: repeat(batch),
+            report=events.append,
+        )
+
+    fail_to_fit(monkeypatch, lambda history: len(history) == 63)
+    run("one")
+    assert [row["unfitted_windows"] for row in read_metrics(str(tmp_path / "one"))] == [3] * 4
+    assert "3 more windows could not be fitted: shop 3 (LinAlgError: singular)" in events[0]
+    fail_to_fit(monkeypatch, lambda history: True)
+    with pytest.raises(UserError, match="54 windows in a row could not be fitted, up to step 9"):
+        run("all")

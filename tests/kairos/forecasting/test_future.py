@@ -2,6 +2,8 @@
 
 from unittest.mock import patch
 
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -97,13 +99,22 @@ def test_related_targets_are_each_others_past():
 
 
 @pytest.mark.parametrize(
-    ("freq", "country", "counts"),
-    [("D", "us", [0, 1, 0]), ("D", "DE-BY", [0, 1, 1]), ("W-SUN", "DE", [2, 1, 0]), ("MS", "DE", [1, 0, 0])],
+    ("freq", "country", "expected"),
+    [
+        ("D", "us", ["", "Christmas", ""]),
+        ("D", "de-augsburg", ["", "Erster|Christmas", "Zweiter|Second"]),
+        ("W-SUN", "GB-ENG", ["Christmas Day; Boxing", "New Year", ""]),
+        ("MS", "DE", [1, 0, 0]),
+    ],
 )
-def test_holidays_are_counted_in_each_step(freq, country, counts):
+def test_holidays_are_named_in_each_step_and_counted_in_months(freq, country, expected):
     frame = pd.DataFrame({"ds": pd.date_range(end="2024-12-23", periods=9, freq=freq), "y": 1.0})
     _, [covariates] = run(frame, holidays=country)
-    assert_array_equal(covariates.values[0, -3:], counts)
+    for value, right in zip(covariates.values[0, -3:], expected, strict=True):
+        if covariates.categorical[0]:
+            assert re.match(right or "$", covariates.labels[0][int(value)])
+        else:
+            assert value == right
 
 
 @pytest.mark.parametrize(

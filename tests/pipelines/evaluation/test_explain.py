@@ -45,7 +45,7 @@ def test_each_covariates_shift_is_measured_beside_the_others_and_alone(prices, t
         ("load (known)", 0, 57),
         ("copy (known)", 0, 57),
         (r"$\wind$ (known)", 1.4, 1.4),
-        ("holidays (known)", 0.2, 0.2),
+        ("holidays (known)", 0.6, 0.6),  # the third holiday's code, on one day in five
         ("visits (past)", 0, 0),
     ]
     assert imread(tmp_path / "e.png").shape[0] > 1000
