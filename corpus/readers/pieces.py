@@ -23,7 +23,7 @@ from corpus.readers.layouts.series_columns import SeriesColumns, series_columns
 from corpus.readers.options import ReadOptions
 from corpus.readers.source_file import PLANNING_THREADS, BadFile, File
 from corpus.readers.sources import find_files, natural
-from corpus.readers.time.grid import Gapped, with_gaps
+from corpus.readers.time.timeline import Gapped, with_gaps
 from corpus.series import Series
 
 READER_VERSION = 3  # in every key: raise it when the same bytes start to give other series

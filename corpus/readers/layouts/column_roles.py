@@ -124,6 +124,8 @@ def infer_roles(
     whole_table: bool,
 ) -> tuple[Roles, Grouping]:
     """Of part of a table, no column is left out for being empty or constant there."""
+    if options.summed and not stamps:
+        raise UserError("no column of stamps was found to combine the rows by; name it with --time-column")
     names = list(columns)
     free = {name: column for name, column in unassigned(columns, options).items() if name not in time}
     values = resolve(options.target_columns or options.value_columns, names)
@@ -156,8 +158,6 @@ def infer_roles(
             reasons |= dict.fromkeys(levels, "does not add up")
     count = None
     if options.aggregate == "count" and not values:
-        if not stamps:
-            raise UserError("there are no stamps to count the rows by; name them with --time-column")
         count = "count" + "_" * ("count" in names)
         values = (count,)
     if values or len(reasons) < len(rest):

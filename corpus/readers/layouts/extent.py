@@ -11,9 +11,10 @@ from corpus.readers.layouts.absent import Verdict, judge_absent
 from corpus.readers.options import LeftOut, ReadOptions
 from corpus.readers.time import frequency
 from corpus.readers.time.calendars import DAY
-from corpus.readers.time.grid import SUM_THE_LOG, Runs, Timeline
+from corpus.readers.time.grid import SUM_THE_LOG, Runs
 from corpus.readers.time.parsing import Stamps
 from corpus.readers.time.steps import JITTER, periods
+from corpus.readers.time.timeline import Timeline
 from corpus.readers.time.unfinished import whole_span
 from corpus.series import Series
 

@@ -25,8 +25,9 @@ from corpus.readers.numbers import floats, parse_numbers
 from corpus.readers.options import ReadOptions, listed
 from corpus.readers.source_file import PLANNING_THREADS, File
 from corpus.readers.time.frequency import canonical
-from corpus.readers.time.grid import Gapped, Runs, Timeline, fit_timelines
+from corpus.readers.time.grid import Runs, fit_timelines
 from corpus.readers.time.parsing import Stamps, is_stamp, parse_stamps
+from corpus.readers.time.timeline import Gapped, Timeline
 from corpus.series import Origin, Series
 
 SeriesFile = tuple[Container, Sequence[Block], SeriesColumns]

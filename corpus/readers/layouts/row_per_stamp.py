@@ -33,8 +33,8 @@ from corpus.readers.layouts.tables import (
 from corpus.readers.numbers import AmbiguousNumbers, parse_numbers
 from corpus.readers.options import ReadOptions
 from corpus.readers.source_file import File
-from corpus.readers.time.grid import Gapped
 from corpus.readers.time.parsing import is_american
+from corpus.readers.time.timeline import Gapped
 from corpus.series import Series
 
 FileBlocks = tuple[Container, Sequence[Block]]

@@ -15,8 +15,9 @@ from corpus.readers.layouts.grouping import Grouping, id_text
 from corpus.readers.layouts.names import is_level, leading
 from corpus.readers.layouts.tables import Rows
 from corpus.readers.options import ReadOptions, listed
-from corpus.readers.time.grid import Gapped, Runs, Timeline, fit_timelines, shared_timelines
+from corpus.readers.time.grid import Runs, fit_timelines, shared_timelines
 from corpus.readers.time.parsing import Stamps
+from corpus.readers.time.timeline import Gapped, Timeline
 from corpus.series import Origin, Series
 
 

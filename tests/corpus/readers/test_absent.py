@@ -86,6 +86,14 @@ def test_a_log_without_numbers_is_counted_in_total(read_text):
     assert_zero_filled(found, log.assign(key="count", one=1), "placed", "key", "one")
 
 
+def test_a_log_whose_stamps_are_not_found_is_not_summed_in_row_order(read_text):
+    log = orders(events(5))[["placed", "product", "quantity"]]
+    text = csv(log.assign(placed=(log.placed - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)))
+    with pytest.raises(UserError, match="--time-column"):
+        read_text(text, **DAILY)
+    assert_zero_filled(read_text(text, time_column="placed", **DAILY), log, "placed", "product", "quantity")
+
+
 def test_a_bank_statement_is_not_split_by_payee_or_by_its_second_date(read_text):
     booked, random = events(3).normalize(), np.random.default_rng(0)
     booked = booked[booked.day_of_week < 5]
@@ -224,7 +232,7 @@ def test_pieces_and_files_share_the_whole_tables_end(tmp_path, read_text, read_p
     (tmp_path / "cut").mkdir()
     for part, rows in enumerate((table[: len(table) // 2], table[len(table) // 2 :])):
         rows.to_csv(tmp_path / "cut" / f"part-{part}.csv", index=False)
-    plan, found = read_pieces(tmp_path / "cut", 60, **options)
+    plan, found = read_pieces(tmp_path / "cut", len(table) * 2 // 3, **options)
     assert (len(plan.pieces) > 1, set(found)) == (True, set(whole))
     for name, series in whole.items():
         assert as_pandas(found[name]).equals(as_pandas(series))
