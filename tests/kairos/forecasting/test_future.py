@@ -1,8 +1,7 @@
 """Covariates from a frame to the forecaster."""
 
-from unittest.mock import patch
-
 import re
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
