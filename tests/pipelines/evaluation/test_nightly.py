@@ -142,7 +142,7 @@ sys.exit(main(sys.argv[1:]))
 """
 
 
-@pytest.mark.parametrize("interrupt", [False, True])
+@pytest.mark.parametrize("interrupt", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_no_worker_outlives_the_command_and_its_draft_lasts_until_the_next_run(interrupt, capsys):
     command = [sys.executable, "-c", STALLED, "forecast", "seasonal-naive", "history.csv", "--horizon=3"]
     pipes, environment = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE), {"PYTHONPATH": str(ROOT)}
