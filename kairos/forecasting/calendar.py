@@ -17,12 +17,14 @@ from kairos.forecasting.clock import follows_clock
 from kairos.forecasting.month_days import MonthDays, month_days
 
 LONGEST = 13_104  # points whose stamps are read, as many as the regression fits
+# With a zone, a fine series is read further, so as to have a clock change in it: 400 days of five minutes.
+ZONED_DAYS, ZONED_LONGEST = 400, 115_200
 HOUR = frequency.DAY // 24
 
 
 class Stamps(NamedTuple):
     days: np.ndarray  # each step's local date, counted from the first
-    weekends: np.ndarray
+    first_weekday: int  # Monday is 0
     clock: np.ndarray | None  # by how many steps the local clock is ahead, if that changes
     month_days: MonthDays
 
@@ -33,15 +35,17 @@ def with_calendar(
     """With whatever of the calendar the target's history, from `first` to `origin`, shows to matter."""
     if not (target.start and target.freq and (step := _step(target.freq))):
         return covariates
-    history = target.values[max(first, origin - LONGEST) : origin]
-    unread = origin - first - len(history)
     zone = (target.end or target.start).tzinfo  # two stamps in different zones can be equal
+    points = min(max(ZONED_DAYS * frequency.DAY // step, LONGEST), ZONED_LONGEST) if zone else LONGEST
+    history = target.values[max(first, origin - points) : origin]
+    unread = origin - first - len(history)
     key = target.start, target.end, zone, target.freq, target.calendar
     stamps = _stamps(*key, first + unread, len(history) + horizon)
     rows, clock = stamps.month_days.that_matter(history, stamps.days), stamps.clock
     if clock is not None:
         past = slice(len(history))
-        follows = follows_clock(history, clock[past], stamps.weekends[past], frequency.DAY // step)
+        weekends = (stamps.days[past] + stamps.first_weekday) % 7 >= 5
+        follows = follows_clock(history, clock[past], weekends, frequency.DAY // step)
         clock = np.pad(clock, (unread, 0), "edge") if follows else None
     if not rows and clock is None:
         return covariates
@@ -74,16 +78,16 @@ def _stamps(
     count: int,
 ) -> Stamps:
     series = Series("", start, freq, np.empty(0), end=end, calendar=calendar)
-    index = pd.DatetimeIndex(frequency.stamps(series, first, count))
+    index = frequency.stamps(series, first, count)
     wall, clock = (index.tz_localize(None) if zone else index).to_numpy(), None
     if (
         zone and not calendar and HOUR % _step(freq) == 0
     ):  # other grids are already on the clock, or too coarse
         ahead = (wall - index.tz_convert(None).to_numpy()) // np.timedelta64(_step(freq), "us")
         clock = ahead - ahead[0] if np.ptp(ahead) else None
-    dates = wall.astype("M8[D]")
-    weekends = (dates.astype(int) + 3) % 7 >= 5  # 1970 began on a Thursday
-    return Stamps((dates - dates[0]).astype(int), weekends, clock, month_days(dates[0], dates[-1]))
+    days = wall.astype("M8[us]", copy=False).view(np.int64) // frequency.DAY
+    ends = (np.datetime64(int(day), "D") for day in (days[0], days[-1]))
+    return Stamps(days - days[0], int(days[0] + 3) % 7, clock, month_days(*ends))  # 1970 began on a Thursday
 
 
 def with_holidays(members: Sequence[Series], country: str | None, horizon: int) -> list[Series]:

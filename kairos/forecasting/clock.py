@@ -10,7 +10,7 @@ from kairos.forecasting.adjusting.variants import Variant
 
 LOCAL_CLOCK = "the day was taken to follow the local clock across a clock change"
 DAYS_COMPARED = 14  # on each side of a clock change: enough to average, and too few for the sun to move far
-CLEAR = 1.3  # the ratio of two misfits that settles which clock the series follows
+CLEAR = 1.1  # the ratio of two misfits that settles which clock the series follows
 # Signs of people, for a history that no clock change has settled.
 ABRUPT = 0.55  # the day's largest move in an hour, over its range. The sun's is 0.4 in a day of eight hours
 WEEKLY = 3.5  # the t statistic of weekends against weekdays, which weather reaches in one series in 1,000
@@ -35,6 +35,7 @@ def on_clock(variant: Variant, clock: np.ndarray) -> Variant:
     return variant._replace(history=history, steps=steps, covariates=covariates, remarks=(LOCAL_CLOCK,))
 
 
+@np.errstate(all="ignore")  # a flat or empty stretch says nothing
 def follows_clock(history: np.ndarray, clock: np.ndarray, weekends: np.ndarray, day: int) -> bool:
     """`clock` and `weekends` are by point of the history, and a `day` has so many of those."""
     span, misfits = DAYS_COMPARED * day, np.zeros(2)

@@ -4,15 +4,18 @@ Months differ in length, so no period finds these. A quick test picks the days t
 series that has some pays for a regression on them.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 FLAGS = ("the month's last day", "the month's first working day", "the month's last working day")
 FEWEST_MONTHS = 4
+DECADE = 10  # years that are laid out at a time, so that series of different dates share them
 # z scores. By chance, one of the 34 tests reaches the first in about one series in 4,000. Once one has, the
 # second lets weaker days in.
 CLEAR, LIKELY = 4.5, 3.0
+SMALLEST = 0.6  # deviations. A smaller effect on one day a month does not repay the regression's time
 CLIP = 3  # mean sizes: so that one holiday in twelve months cannot carry its day of the month
 
 
@@ -54,13 +57,21 @@ class MonthDays(NamedTuple):
             np.array([known, left, left * left], np.float32) @ self.marks[:, : len(daily)].T
         )
         means, mean = sums / months, sums[:31].sum() / count
+        variance, effects = squares[:31].sum() / count - mean**2, means - mean
         # A day's own scatter counts where it is larger, as it is for rare demand.
-        variance = np.maximum(squares[:31].sum() / count - mean**2, squares / months - means**2)
-        return (means - mean) * np.sqrt(months / variance) * (months >= FEWEST_MONTHS)
+        z = effects * np.sqrt(months / np.maximum(variance, squares / months - means**2))
+        return z * ((months >= FEWEST_MONTHS) & (effects**2 > SMALLEST**2 * variance))
 
 
 def month_days(first: np.datetime64, last: np.datetime64) -> MonthDays:
-    starts = np.arange(first.astype("M8[M]"), last.astype("M8[M]") + 2).astype("M8[D]")
+    start, stop = (int(day.astype("M8[Y]").astype(int)) // DECADE * DECADE for day in (first, last))
+    return MonthDays(_marks(start, stop + DECADE)[:, (first - np.datetime64(start, "Y")).astype(int) :])
+
+
+@lru_cache(maxsize=16)
+def _marks(start: int, stop: int) -> np.ndarray:
+    """For the years from `start` to before `stop`, counted from 1970."""
+    starts = np.arange(12 * start, 12 * stop + 1).astype("M8[M]").astype("M8[D]")
     lengths = np.diff(starts).astype(int)
     dates = np.arange(lengths.sum())
     marks = np.zeros((31 + len(FLAGS), len(dates)), np.float32)
@@ -69,7 +80,7 @@ def month_days(first: np.datetime64, last: np.datetime64) -> MonthDays:
     flagged = ends, np.busday_offset(starts[:-1], 0, "forward"), np.busday_offset(ends, 0, "backward")
     for row, days in enumerate(flagged, 31):
         marks[row, (days - starts[0]).astype(int)] = 1
-    return MonthDays(marks[:, (first - starts[0]).astype(int) :])
+    return marks
 
 
 def _daily(history: np.ndarray, days: np.ndarray, count: int) -> np.ndarray:

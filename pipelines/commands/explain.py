@@ -83,7 +83,7 @@ def find_effects(
     ahead = [len(member.values) - len(series.values) for member in members if member.role == "known"]
     horizon = args.horizon or min(ahead, default=0) or DEFAULT_HORIZON
     cases = forecast_cases(members, horizon, model.uses_covariates, future, args.holidays)
-    case = next(case for case in cases if case.target is series)
+    case = next(case for case in cases if case.target.item_id == series.item_id)
     if case.covariates is None or not case.covariates.names:
         return None
     roles = [one.role for one in covariate_members(members) if one is not series]
