@@ -128,7 +128,7 @@ def report(args: argparse.Namespace, model: Model, tally: Tally) -> None:
     """Say what became of the series. An error here still keeps the output from appearing."""
     for line in reading_lines(tally.reading):
         say(line)
-    if absent := sorted(set(args.series or ()) - tally.named):
+    if absent := sorted(set(args.series or ()) - tally.named - dict(tally.skipped).keys()):
         raise UserError(
             f"{args.file} has no series {some(absent)}: its ids are like {some(tally.first_read[:3])}"
         )

@@ -1,15 +1,18 @@
 """What a forecast reads: the pieces of the history, and the table of the future. Needs no torch."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from corpus.readers import PIECE_POINTS, BadFile, Piece, ReadOptions, SourcePlan, plan_source, read_piece
 from corpus.readers.future import Future
+from corpus.readers.layouts.row_per_stamp import BadId
 from corpus.series import Series
 
 Skipped = tuple[str, str]  # a series' id or a file's name, and the reason
+# Of a piece's table. Each costs another reading of it, and more are likelier a wrong option than bad ids.
+MOST_BAD_IDS = 20
 
 
 class Source(NamedTuple):
@@ -19,14 +22,20 @@ class Source(NamedTuple):
     piece: Piece
     separate: frozenset[str]  # its files that hold whole series, and no other piece's
 
-    def read(self, covariates: bool, notes: list[str], skipped: list[Skipped]) -> Iterator[Series]:
+    def read(self, covariates: bool, notes: list[str], skip: Callable[[Skipped], None]) -> Iterator[Series]:
         for job in self.piece.jobs:
-            try:
-                yield from read_piece(replace(self.piece, jobs=(job,)), notes, covariates=covariates)
-            except BadFile as error:
-                if error.file not in self.separate:
-                    raise
-                skipped.append((error.file, str(error)))
+            for bad_ids in range(MOST_BAD_IDS + 1):
+                try:
+                    yield from read_piece(replace(self.piece, jobs=(job,)), notes, covariates=covariates)
+                except BadFile as error:
+                    if isinstance(error, BadId) and bad_ids < MOST_BAD_IDS:
+                        skip((error.item_id, str(error)))
+                        job = error.rest
+                        continue
+                    if error.file not in self.separate:
+                        raise
+                    skip((error.file, str(error)))
+                break
 
 
 class Inputs(NamedTuple):

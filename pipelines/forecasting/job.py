@@ -19,7 +19,7 @@ from kairos.forecasting.notes import Notes
 from kairos.forecasting.outputs import Outputs
 from pipelines.evaluation.scoring import BATCH_POINTS
 from pipelines.forecasting.files import encoded_rows
-from pipelines.forecasting.inputs import Source
+from pipelines.forecasting.inputs import Skipped, Source
 from pipelines.forecasting.models import Model, baseline_season
 from pipelines.forecasting.tally import FIRST, Tally
 
@@ -60,7 +60,12 @@ class Job:
     def read(self, model: Model, source: Source) -> tuple[list[Batch], Tally]:
         """Groups stay whole, since the targets that were not asked for still inform the others."""
         tally, named, items = Tally(), set(self.series), list[tuple[Group | Case, int]]()
-        for group in groups_of(source.read(model.uses_covariates, tally.reading, tally.skipped)):
+
+        def skip(skipped: Skipped) -> None:
+            tally.skipped.append(skipped)
+            self.check(tally)
+
+        for group in groups_of(source.read(model.uses_covariates, tally.reading, skip)):
             ids = [member.item_id for member in group if member.role == "target"]
             if self.future:
                 self._match_future(group, source, tally)
@@ -68,7 +73,6 @@ class Job:
             tally.named.update(found := named.intersection(ids))
             if count := len(found if named else ids):
                 items += self._items(model, group, count)
-        self.check(tally)
         tally.wanted = sum(count for _, count in items)
         cut = bundles(items, lambda item: item[1], self.batch_size)
         return [Batch(source.number, [item for item, _ in batch]) for batch in cut], tally

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpus.errors import UserError
-from corpus.readers.cells import BadCell, filled
+from corpus.readers.cells import BadCell, Columns, filled
 from corpus.readers.formats.blocks import Block, Container
 from corpus.readers.layouts.column_roles import Roles
 from corpus.readers.layouts.covariates import parse_covariates
@@ -32,12 +32,19 @@ from corpus.readers.layouts.tables import (
 )
 from corpus.readers.numbers import AmbiguousNumbers, parse_numbers
 from corpus.readers.options import ReadOptions
-from corpus.readers.source_file import File
+from corpus.readers.source_file import BadFile, File
 from corpus.readers.time.parsing import is_american
 from corpus.readers.time.timeline import Gapped
 from corpus.series import Series
 
 FileBlocks = tuple[Container, Sequence[Block]]
+
+
+class BadId(BadFile):
+    """The fault lies in one id's rows of a long table."""
+
+    item_id: str
+    rest: "TableJob"  # reads the other ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +93,20 @@ class TableJob:
                 return self._series(rows, ends, options, notes, covariates)
             except BadCell as error:
                 row = rows.as_read(np.array(error.row)) if rows else error.row
-                raise self.files[np.searchsorted(ends, row, "right")].fault(str(error)) from error
+                fault = self.files[np.searchsorted(ends, row, "right")].fault(str(error))
+                raise self._narrowed(fault, columns, rows.roles if rows else self.roles, int(row)) from error
+
+    def _narrowed(self, fault: BadFile, columns: Columns, roles: Roles | None, row: int) -> BadFile:
+        """The fault as that of the row's id, if it is known which columns are ids, and there are others."""
+        if not roles or not roles.ids:
+            return fault
+        ids, grouping = ids_of(pa.table({name: columns[name] for name in roles.ids}), roles.ids)
+        if len(ids) == 1:
+            return fault
+        narrow, bad = BadId(*fault.args), ids[int(grouping.codes[row])]
+        narrow.item_id = self.prefix + bad.as_py()
+        narrow.rest = replace(self, roles=roles, ids=ids.filter(pc.not_equal(ids, bad)))
+        return narrow
 
     def _values(self, roles: Roles) -> list[str]:
         """The job's own, and the one by which every job judges the table alike."""

@@ -154,9 +154,12 @@ def table_series(
             for item_id, name in zip(ids, targets, strict=True):
                 origin = Origin(roles.time, roles.ids, key, row, name)
                 zero = name in zeros and timeline.length > 0  # else it begins after the history
-                yield timeline.place(
-                    item_id, targets[name][low:stop], options, notes, origin, group, zero=zero
-                )
+                try:
+                    yield timeline.place(
+                        item_id, targets[name][low:stop], options, notes, origin, group, zero=zero
+                    )
+                except UserError as error:
+                    raise BadCell(str(error), int(panel.rows(panel.grouping.firsts)[at])) from None
             for name, role, values, categories in members if covariates else ():
                 origin = Origin(roles.time, roles.ids, key, row, name, categories or ())
                 values, role = values[low : high if role == "known" else stop], role or "past"

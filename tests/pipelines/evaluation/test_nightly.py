@@ -201,6 +201,24 @@ def test_bad_series_are_named_or_skipped_and_leave_their_neighbours_alone(
     assert not Path("f.csv.skipped.csv").exists()
 
 
+@pytest.mark.parametrize("points", [400, 10**6])
+def test_ids_that_the_reader_refuses_are_skipped_unless_they_are_many(shops, points, monkeypatch, capsys):
+    monkeypatch.setattr(inputs, "PIECE_POINTS", points)
+    assert forecast("seasonal-naive", "clean.csv") == 0
+    history = shops[0].astype({"y": str}).reset_index(drop=True)
+    history.loc[50, "y"] = "broken"
+    history.loc[80, "ds"] = pd.Timestamp("1900-01-01")
+    pd.concat([history, history[120:160].assign(y="20")]).to_csv("history.csv", index=False)
+    assert forecast("seasonal-naive", "f.csv") == 1
+    assert "--skip-bad" in capsys.readouterr().err
+    assert forecast("seasonal-naive", "f.csv", "--skip-bad") == 0
+    assert sorted(pd.read_csv("f.csv.skipped.csv").item_id) == ["s1", "s2", "s3"]
+    expected = pd.read_csv("clean.csv").query("item_id not in ['s1', 's2', 's3']").reset_index(drop=True)
+    pd.testing.assert_frame_equal(pd.read_csv("f.csv"), expected)
+    monkeypatch.setattr(inputs, "MOST_BAD_IDS", 0)
+    assert forecast("seasonal-naive", "g.csv", "--skip-bad") == 1
+
+
 def test_a_fault_of_the_whole_job_is_not_skipped(model, capsys):
     assert forecast(model, "f.csv", "--holidays", "Atlantis", "--skip-bad") == 1
     assert capsys.readouterr().err.startswith("error: no holidays are known")
