@@ -11,6 +11,7 @@ QUANTILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 MEDIAN = QUANTILES.index(0.5)
 
 Rollout = Literal["paths", "median", "extend"]  # see forecasting/rollout.py
+Intervention = Literal["uniform-routing", "shuffled-routing", "shuffled-spectra"]
 
 PRESETS: dict[str, dict[str, Any]] = {
     "nano": {
@@ -74,9 +75,9 @@ class KairosConfig(BaseModel):
     seasonal_anchors: bool = False  # ours, not the paper's
     covariates: bool = False  # ours too: the model can use covariates and related series
     summary: bool = False  # ours: trends, bands and tails from measures of the history (summary/)
+    adjustments: bool = False  # ours: for codes, faults, new levels, curves and gaps (forecasting/adjusting/)
 
     # These act on forecasts only, and not in training.
-    adjustments: bool = False  # for faults, new levels, exact curves, gaps and walks (forecasting/adjusting/)
     rollout: Rollout = "paths"
     flip: bool = True  # off for a model that was tuned on one side up, and forecasts negated series worse
     band_scale: float = Field(1.0, gt=0, allow_inf_nan=False)  # stretches forecasts about their median

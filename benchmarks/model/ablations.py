@@ -17,7 +17,7 @@ import pandas as pd
 
 from benchmarks.model.validation import HELD_OUT, add_data_arguments, score_suite
 from kairos import KairosConfig
-from kairos.model.network import Intervention
+from kairos.config import Intervention
 from pipelines.evaluation.gift_eval import TERM_FACTORS
 from pipelines.evaluation.scoring import aggregate
 from pipelines.forecasting.models import ForecastSettings, Model

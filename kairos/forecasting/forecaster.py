@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from corpus.errors import UserError
 from corpus.files.folder import Folder
 from corpus.files.stores import FIRST_CONTACT
-from kairos.config import Rollout
+from kairos.config import Intervention, Rollout
 from kairos.covariates import Covariates
 from kairos.devices import choose_device
 from kairos.forecasting.adjusting.adjust import adjusted, likeliest, without_faults
@@ -26,7 +26,7 @@ from kairos.forecasting.notes import Notes, described
 from kairos.forecasting.outputs import MAX_HORIZON, Outputs
 from kairos.forecasting.threads import threads_for
 from kairos.forecasting.univariate import forecast_univariate
-from kairos.model.network import Intervention, KairosModel
+from kairos.model.network import KairosModel
 from kairos.model.scaling import Scale
 from kairos.regression.batches import UNFITTED
 from kairos.storage import model_files, tensor_files

@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from kairos.config import Rollout
+from kairos.config import Intervention, Rollout
 from kairos.forecasting.distribution import Forecast, ordered_by, with_tails
 from kairos.forecasting.rollout import roll_out
-from kairos.model.network import Intervention, KairosModel
+from kairos.model.network import KairosModel
 from kairos.model.scaling import Scale
 
 

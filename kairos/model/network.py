@@ -1,12 +1,12 @@
 """Kairos: mixture-of-size encoding, a DRoPE transformer, and a multi-patch decoder."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kairos.config import QUANTILES, KairosConfig
+from kairos.config import QUANTILES, Intervention, KairosConfig
 from kairos.model.drope import FrequencyModulation, spectrum
 from kairos.model.mixture_of_size import MixtureOfSize, PatchMLP
 from kairos.model.tokens import Layout
@@ -17,8 +17,6 @@ from kairos.seasonal.head import Anchoring
 from kairos.summary.features import SUMMARY_FEATURES, Summary, summarise
 from kairos.summary.head import Extrapolation
 from kairos.summary.tails import TailForecast, Tails
-
-Intervention = Literal["uniform-routing", "shuffled-routing", "shuffled-spectra"]
 
 
 class Encoding(NamedTuple):

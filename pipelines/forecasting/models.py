@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from corpus.errors import UserError
 from corpus.readers.time import calendars, frequency
-from kairos.config import Rollout
+from kairos.config import Intervention, Rollout
 from kairos.covariates import Covariates
 from kairos.forecasting.seasonal_naive import seasonal_naive
 from pipelines.imports import importing
@@ -41,7 +41,7 @@ class ForecastSettings(BaseModel):
     covariates: bool = True
     adjust: bool = True
     rollout: Rollout | None = None  # the model's own
-    intervention: str | None = None
+    intervention: Intervention | None = None
     device: str = Field("auto", repr=False, exclude=True)  # in no name or identity: results hold on any
 
 
@@ -215,9 +215,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         choices=get_args(Rollout),
         help="how to go on after one round (default: the model's own way; the paper's is median)",
     )
-    group.add_argument(
-        "--intervention", metavar="NAME", help="an ablation at inference, such as uniform-routing"
-    )
+    group.add_argument("--intervention", choices=get_args(Intervention), help="an ablation at inference")
     add_device_argument(group)
 
 
