@@ -12,11 +12,13 @@ CURVE = "an exact line or sinusoid was continued"
 FEWEST_POINTS = 100  # shorter real series, such as yearly totals, are often straight by chance
 LEFT = (0.01, 0.005)  # what the curve leaves, in the history's deviations, for a weight of 0 and of 1
 LARGEST_STEP = 0.2  # of the range: a sinusoid's, at 16 points a cycle. The anchors do well on faster ones
+EVEN = 6  # the largest step, in mean ones. Gaussian noise stays below it, and most real series do not
 FEWEST_CYCLES = 2
 
 
 def exact_curves(recent: Recent) -> Proposals:
-    smooth = recent.moves.max(1) < LARGEST_STEP * (recent.high - recent.low)
+    mean_step = recent.moves.sum(1) / recent.counts
+    smooth = recent.moves.max(1) < np.minimum(LARGEST_STEP * (recent.high - recent.low), EVEN * mean_step)
     for row in np.flatnonzero(smooth & (recent.counts >= FEWEST_POINTS) & (recent.runs == 1)).tolist():
         variant, places = recent.variants[row], recent.places(row)
         size = recent.high[row] - recent.low[row]
