@@ -94,13 +94,22 @@ def whole_numbers(column: pa.Array) -> np.ndarray | None:
     return numbers.to_numpy() if numbers is not None and len(numbers) else None
 
 
+def has_fractions(column: pa.Array) -> bool:
+    return bool(pc.match_substring_regex(as_text(column), r"[.,]\d*[1-9]").true_count)
+
+
 def encode(column: pa.Array | np.ndarray) -> tuple[np.ndarray, int]:
     """A code for each cell, numbered in order of first appearance, and how many codes there are."""
     if isinstance(column, pa.Array):
         if not pa.types.is_dictionary(column.type):
             column = column.dictionary_encode()
         column = (column.indices.fill_null(-1) if column.null_count else column.indices).to_numpy()
-    highest = column if (column[1:] >= column[:-1]).all() else np.maximum.accumulate(column)
+    changes = column[1:] != column[:-1]
+    if 0 < np.count_nonzero(changes) < len(column) // 8:  # long runs, as of a table sorted by id
+        heads = np.r_[0, np.flatnonzero(changes) + 1]
+        codes, distinct = pd.factorize(column[heads])
+        return np.repeat(codes.astype(np.int32), np.diff(heads, append=len(column))), len(distinct)
+    highest = np.maximum.accumulate(column)
     if column[0] == 0 and column.min() == 0 and (highest[1:] - highest[:-1]).max(initial=0) <= 1:
         return column, int(highest[-1]) + 1  # most dictionaries are in that order already
     codes, distinct = pd.factorize(column)

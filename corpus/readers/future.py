@@ -1,7 +1,6 @@
 """A table of the future: ids, stamps and the known covariates, a row per stamp to forecast."""
 
 import os
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -21,8 +20,7 @@ from corpus.readers.pieces import PIECE_POINTS
 from corpus.readers.source_file import BadFile
 from corpus.readers.sources import find_files
 from corpus.readers.time import frequency
-from corpus.readers.time.dates import AmbiguousDates
-from corpus.readers.time.parsing import Stamps
+from corpus.readers.time.parsing import Stamps, in_either_order
 from corpus.readers.time.parts import join_stamps
 from corpus.readers.time.steps import JITTER, periods
 from corpus.series import Origin, Series
@@ -140,19 +138,12 @@ class Future:
             raise UserError(f"{self.name} has no stamps in {time[0]!r}")
         self.columns = {name: column.filter(keep) for name, column in self.columns.items()}
         try:
-            for day_first in (self.options.day_first, True, False):
-                with suppress(AmbiguousDates):
-                    options = self.options.model_copy(update={"day_first": day_first})
-                    self.readings.append(
-                        join_stamps({name: self.columns[name] for name in time}, options, [])
-                    )
-                    if day_first == self.options.day_first:
-                        break
+            cells = {name: self.columns[name] for name in time}
+            self.readings = in_either_order(lambda options: join_stamps(cells, options, []), self.options)
         except UserError as error:
             raise UserError(f"{self.name}: {error}") from error
         shared = not ids and distinct(self.readings[0].instants) == len(self.readings[0])
         if not shared and (absent := [name for name in origin.id_columns if not self._column(name)]):
-            self.readings = []
             raise UserError(f"{self.name} has no column {absent[0]!r} to say which series a row belongs to")
         self.keys, everything = (*ids, *time), np.arange(keep.sum())
         self.rows_of = {"": everything}

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from corpus.readers.layouts.names import METER_WORDS, is_level, is_tally, words
+from corpus.readers.layouts.names import METER_WORDS, VAGUE_WORDS, is_level, is_tally, words
 from corpus.readers.options import ReadOptions
 from corpus.readers.time.calendars import DAY
 from corpus.readers.time.grid import Runs
@@ -19,6 +19,7 @@ JUDGED_SERIES = 250  # at least; fitting a grid to each of more would only cost 
 FEWEST_HOLES = 5  # runs of absent steps. Fewer are outages, or show nothing
 PATCHY = 0.1  # holes for each row, from which a forecast is off by a tenth. Holidays make 0.04
 REPEATED = 0.05  # of the rows: clock changes and exports that overlap repeat fewer
+MOSTLY_ABSENT = 0.5  # holes for each row: every second step at random, which is too many for outages
 JUMPY = 0.4  # mean change between rows over the mean value. Counts that are often 0 have 0.5 and more
 
 
@@ -37,29 +38,38 @@ def judge_absent(
         runs.users[key] * np.count_nonzero(each.instants[1:] == each.instants[:-1])
         for key, each in runs.distinct.items()
     )
-    repeated = repeats > REPEATED * len(values)
-    if options.summed and (repeated or not _mostly_regular(runs, 4)):  # any three stamps fit some grid
+    repeated, dated = repeats > REPEATED * len(values), not (runs.stamps.wall % DAY).any()
+    metered = any(METER_WORDS.intersection(words(each)) for each in (name, *ids))
+    # Any three stamps fit some grid. A meter's readings repeat where exports overlap.
+    if options.summed and (not _mostly_regular(runs, 4) or (repeated and (dated or not metered))):
         return "zero"
-    if tally and not options.summed and repeated and np.mean(values == 1) > 0.5:
+    if tally and not options.summed and repeated and (options.freq or np.mean(values == 1) > 0.5):
         return "log"
-    if tally and not _mostly_regular(runs, 1) and (runs.stamps.wall % DAY).any():
+    if tally and not dated and not _mostly_regular(runs, 1):
         return "log" if options.freq or repeated else "gap"
     holes_of = {key: _holes(runs.distinct[key], grid) for key, grid in runs.grids.items()}
     holes = np.array([holes_of[key] for key in runs.keys])
-    metered = is_level(name) or any(METER_WORDS.intersection(words(each)) for each in (name, *ids))
-    if not holes.any() or (metered and not tally):
+    if not holes.any() or is_level(name) or (metered and not tally):
         return "gap"
+    adds_up = tally or options.summed
     if holes.sum() < FEWEST_HOLES or 10 * np.count_nonzero(values == 0) > holes.sum():  # it lists its zeros
-        return "doubt" if tally or options.summed else "gap"
-    if options.summed and holes.sum() >= PATCHY * len(values):
-        return "zero"
+        return "doubt" if adds_up else "gap"
     patchy = (holes >= FEWEST_HOLES) & (holes >= PATCHY * rows)
-    if not (tally or options.summed or patchy.any()):
+    if not (adds_up or patchy.any()):
         return "gap"
-    near_zero = _come_near_zero(values, runs.edges, holes, patchy)
-    if near_zero and (tally or options.summed):
+    positive = np.mean(values < 0) <= 0.1  # but for returns
+    singles = positive and _has_single_sales(values, runs.edges, holes)
+    sparse = dated and (holes >= MOSTLY_ABSENT * rows)[patchy].any() and _mostly_regular(runs, 1)
+    like_sales = positive and (sparse or _are_jumpy(values, runs.edges, patchy))
+    like_sales |= options.summed and tally and holes.sum() >= PATCHY * len(values)
+    vague = not tally or not VAGUE_WORDS.isdisjoint(words(name))
+    if adds_up and (
+        singles or (like_sales and not metered and (dated or not vague))
+    ):  # hourly readings jump too
         return "zero"
-    return "unsettled" if (tally or near_zero) and patchy.any() else "doubt"
+    if patchy.any() and (adds_up or singles or like_sales):
+        return "log" if repeated and not options.summed else "unsettled"
+    return "doubt"
 
 
 def _sample(runs: Runs, values: np.ndarray) -> tuple[Runs, np.ndarray]:
@@ -82,20 +92,16 @@ def _holes(stamps: Stamps, grid: Grid | None) -> int:
     return 0 if (stamps.wall % DAY).any() else len(stamps) - 1
 
 
-def _come_near_zero(values: np.ndarray, edges: np.ndarray, holes: np.ndarray, patchy: np.ndarray) -> bool:
-    """Whether the series with holes look as if their zeros had been taken out.
+def _has_single_sales(values: np.ndarray, edges: np.ndarray, holes: np.ndarray) -> bool:
+    """Whether each series' smallest value is about as common as a hole, as it is among small counts."""
+    smallest = np.fmin.reduceat(np.where(values > 0, values, np.nan), edges[:-1])
+    singles = np.add.reduceat(values == np.repeat(smallest, np.diff(edges)), edges[:-1], dtype=np.int64) - 1
+    return bool(2 * np.minimum(singles, holes).sum() >= holes.sum())
 
-    Then a single sale, the smallest value, is about as common as a hole; or the holes are many, and the
-    values jump by about their own size.
-    """
-    starts, rows = edges[:-1], np.diff(edges)
-    if np.mean(values < 0) > 0.1:  # more than returns would explain
-        return False
-    smallest = np.fmin.reduceat(np.where(values > 0, values, np.nan), starts)
-    singles = np.add.reduceat(values == np.repeat(smallest, rows), starts, dtype=np.int64) - 1
-    if 2 * np.minimum(singles, holes).sum() >= holes.sum():
-        return True
-    sizes = np.nan_to_num(values)
+
+def _are_jumpy(values: np.ndarray, edges: np.ndarray, patchy: np.ndarray) -> bool:
+    """Whether most of the patchy series change by about their own size from row to row."""
+    starts, sizes = edges[:-1], np.nan_to_num(values)
     jumps = np.abs(np.diff(sizes, prepend=0))
     jumps[starts] = 0
     jumpy = np.add.reduceat(jumps, starts) >= JUMPY * np.add.reduceat(sizes, starts)

@@ -18,6 +18,7 @@ from corpus.readers.cells import (
     cast,
     distinct,
     filled,
+    has_fractions,
     is_text,
     sample,
     spread,
@@ -25,7 +26,12 @@ from corpus.readers.cells import (
 )
 from corpus.readers.layouts.folding import folded_columns
 from corpus.readers.layouts.grouping import Grouping
-from corpus.readers.layouts.id_columns import find_ids, is_log, log_ids, refuse_numbered_periods
+from corpus.readers.layouts.id_columns import (
+    find_ids,
+    is_log,
+    log_ids,
+    refuse_numbered_periods,
+)
 from corpus.readers.layouts.names import (
     DATE_NAME,
     DESCRIPTION_NAME,
@@ -38,11 +44,13 @@ from corpus.readers.layouts.names import (
     TARGET_NAMES,
     TIME_WORD,
     is_level,
+    is_tally,
     words,
 )
 from corpus.readers.layouts.time_columns import are_dates
 from corpus.readers.numbers import holds_numbers, holds_quantities, is_number, parse_numbers
 from corpus.readers.options import ReadOptions, listed
+from corpus.readers.time.grid import SUM_THE_LOG
 from corpus.readers.time.parsing import Stamps, is_clock, is_stamp
 from corpus.readers.time.parts import IN_A_YEAR, part_named, per_day
 from corpus.series import Role
@@ -151,11 +159,16 @@ def infer_roles(
     rest = [name for name in free if name in numeric and name not in foreseen]
     judged = grouping if whole_table else None
     reasons = {name: why for name in rest if (why := _not_a_series(name, free[name], judged, time, options))}
-    if options.summed and stamps and is_log(grouping, grouping):
+    if options.summed and is_log(grouping, grouping):
         reasons |= {name: "a label" for name in rest if _labels_rows(name, free[name])}
         levels = [name for name in rest if is_level(name) and name not in reasons]
         if not values and len(reasons) + len(levels) < len(rest):
             reasons |= dict.fromkeys(levels, "does not add up")
+        if rest and not options.has_values and len(reasons) == len(rest):
+            raise UserError(
+                f"the log's only numbers are labels ({listed(rest)}); pass --aggregate count to count its "
+                "rows, or name a column to sum with --value-column"
+            )
     count = None
     if options.aggregate == "count" and not values:
         count = "count" + "_" * ("count" in names)
@@ -226,8 +239,11 @@ def _ids(
         return ids, reduce(Grouping.split, [columns[name] for name in ids], whole), quantities
     candidates = {name: column for name, column in free.items() if name not in quantities or whole.repeats}
     ids, grouping = find_ids(candidates, numeric, whole, measured, partitions, options)
-    guessed = whole.repeats and not (options.freq or options.aggregate or all(map(ID_NAME.fullmatch, ids)))
+    sure = all(map(ID_NAME.fullmatch, ids)) and (len(ids) < 2 or 2 * grouping.count <= len(whole.codes))
+    guessed = whole.repeats and not options.aggregate and not sure
     if stamps and (options.summed or guessed) and is_log(grouping, whole, options.summed):
+        if guessed and any(map(is_tally, values or numeric)):
+            raise UserError(SUM_THE_LOG)
         ids, grouping = log_ids(candidates, numeric, whole, partitions, options)
     return ids, grouping, quantities
 
@@ -235,7 +251,7 @@ def _ids(
 def _labels_rows(name: str, column: pa.Array) -> bool:
     """Order numbers, customers and the like, which nobody sums."""
     named = ID_NAME.fullmatch(name) or RECORD_WORDS.intersection(words(name)[-1:]) or name.endswith("#")
-    return bool(named) and whole_numbers(spread(column, 200)) is not None
+    return bool(named) and not has_fractions(spread(column, 200))
 
 
 def _are_codes(name: str, column: pa.Array, options: ReadOptions) -> bool:

@@ -89,7 +89,8 @@ def printed(column: pa.Array) -> pa.DictionaryArray:
     )
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.utf8_normalize(pc.replace_substring(text, "\xa0", " "), "NFC")
-    indices = column.indices.cast(pa.int32()).fill_null(len(text) - 1)
+    indices = column.indices.cast(pa.int32())
+    indices = indices.fill_null(len(text) - 1) if column.null_count else indices
     if len((merged := text.dictionary_encode()).dictionary) < len(text):
         indices, text = merged.indices.take(indices), merged.dictionary
     return pa.DictionaryArray.from_arrays(indices, text, safe=False)

@@ -7,17 +7,17 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from corpus.errors import UserError
-from corpus.readers.cells import Columns, as_text, filled, is_text, spread, whole_numbers
-from corpus.readers.layouts.grouping import Grouping
+from corpus.readers.cells import Columns, as_text, filled, has_fractions, is_text, spread, whole_numbers
+from corpus.readers.layouts.grouping import Grouping, printed
 from corpus.readers.layouts.names import (
     COUNT_NAME,
     DATE_NAME,
     DESCRIPTION_NAME,
     ID_NAME,
     IDENTIFIER_NAME,
+    PRODUCT_NAME,
     SERIES_ID_NAMES,
     STATE_NAME,
     TARGET_NAMES,
@@ -130,13 +130,15 @@ def log_ids(
     named = [
         name
         for name in columns
-        if ID_NAME.fullmatch(name) and not PARTY_NAME.fullmatch(name) and name not in partitions
-        if _could_be_id(name, columns[name], name in numeric, False, options)
+        if PRODUCT_NAME.fullmatch(name) or (ID_NAME.fullmatch(name) and not PARTY_NAME.fullmatch(name))
+        if name not in partitions and _could_be_id(name, columns[name], name in numeric, True, options)
         if options.has_values or numeric - {name}
     ]
     for name in sorted(named, key=lambda name: bool(PLACE_NAME.fullmatch(name))):
         place = PLACE_NAME.fullmatch(name)
-        if (place and ids) or any(_is_name_of(name, each) for each in ids):
+        if place and (ids or "" in printed(columns[name]).dictionary.to_pylist()):
+            continue
+        if any(_is_name_of(name, each) for each in ids):
             continue
         finer = grouping.split(columns[name])
         if (finer.count > grouping.count or not ids) and len(whole.codes) >= finer.count * (
@@ -197,8 +199,7 @@ def _could_be_id(name: str, column: pa.Array, is_number: bool, repeats: bool, op
         part_named(name) not in (None, "period") or (dated and not IDENTIFIER_NAME.search(name))
     ):
         return False
-    fractions = is_number and pc.match_substring_regex(as_text(cells), r"[.,]\d*[1-9]").true_count
-    return not fractions or (named and repeats)
+    return not (is_number and has_fractions(cells)) or (named and repeats)
 
 
 def _is_named_id(name: str, is_number: bool, coarse: Grouping, finer: Grouping, first: bool) -> bool:

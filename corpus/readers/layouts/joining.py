@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -16,7 +16,8 @@ from corpus.readers.layouts.row_per_stamp import FileBlocks, TableJob
 from corpus.readers.layouts.survey import Survey
 from corpus.readers.layouts.tables import as_columns, data_rows, ids_of, partitions, read_blocks
 from corpus.readers.options import ReadOptions
-from corpus.readers.time.dates import MONTH_NAMES, AmbiguousDates
+from corpus.readers.time.dates import MONTH_NAMES
+from corpus.readers.time.parsing import in_either_order
 
 SHARD_FILE = re.compile(
     r"^(part|chunk|shard)[-_.]?\d+.*|[-_]\d+-of-\d+.*|^[0-9a-f]{32}-\d+.*|^data_\d+(?=\.parquet)|^\d+_\d{6}_\d{6}.*"
@@ -115,18 +116,19 @@ def _census(
 ) -> tuple[list[str], list[int], dict[tuple[int, Block], tuple[int, int]]]:
     """The ids in order of appearance, their row counts, and the range of them that each block holds."""
     numbers: dict[str, int] = {}
-    counts: Counter[int] = Counter()
+    counts = np.zeros(0, np.int64)
     holders: dict[tuple[int, Block], tuple[int, int]] = {}
     for at, (container, blocks) in enumerate(parts):
         for block, table in read_blocks(container, blocks, survey.columns):
             if len(table):
                 names, grouping = ids_of(table, roles.ids)
-                held = [numbers.setdefault(name, len(numbers)) for name in names.to_pylist()]
-                survey.add(table, np.array(held), grouping.codes)
-                counts.update(dict(zip(held, np.diff(grouping.edges).tolist(), strict=True)))
-                held += holders.get((at, block), ())
-                holders[at, block] = min(held), max(held)
-    return list(numbers), [counts[number] for number in range(len(numbers))], holders
+                held = np.array([numbers.setdefault(name, len(numbers)) for name in names.to_pylist()])
+                survey.add(table, held, grouping)
+                counts = np.pad(counts, (0, len(numbers) - len(counts)))
+                counts[held] += np.diff(grouping.edges)
+                held = np.array([*holders.get((at, block), ()), held.min(), held.max()])
+                holders[at, block] = int(held.min()), int(held.max())
+    return list(numbers), counts.tolist(), holders
 
 
 def _sample_roles(parts: Sequence[FileBlocks], options: ReadOptions) -> Roles:
@@ -137,15 +139,14 @@ def _sample_roles(parts: Sequence[FileBlocks], options: ReadOptions) -> Roles:
     rows, tables = max(20, min(SAMPLE_ROWS, SAMPLE_CELLS // width) // count), []
     for at in np.linspace(0, len(blocks) - 1, count).astype(int).tolist():
         container, block = blocks[at]
+        block = block._replace(rows=min(rows, block.rows))  # so that no more are decoded
         tables += [table.slice(0, rows) for _, table in islice(read_blocks(container, [block]), 1)]
     file = parts[0][0].file
-    # A sample may not settle whether the day comes first. Either order gives the same roles.
-    either = options.model_copy(update={"day_first": True})
     with file.blamed():
-        try:
-            found = data_rows(as_columns(tables), options, partitions(file), [], whole_table=False)
-        except AmbiguousDates:
-            found = data_rows(as_columns(tables), either, partitions(file), [], whole_table=False)
+        columns = as_columns(tables)
+        found = in_either_order(  # both give the same roles
+            lambda each: data_rows(columns, each, partitions(file), [], whole_table=False), options
+        )[0]
         if found is None:
             raise UserError("no series here: the table has no rows of data")
     return found.roles

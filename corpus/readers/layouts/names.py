@@ -17,13 +17,17 @@ END_NAME = re.compile(
 TIME_WORD = re.compile(r"(?i)date|datum|fecha|time|zeit|hour|heure|hora")
 # The time that a row is about, and when it was written or acted on.
 SUBJECT_NAME = re.compile(r"(?i)(target|valid|delivery)?[ _]?(date|date.?time)|(target|valid)[ _]?time")
-BOOKKEEPING_NAME = re.compile(r"(?i)publish|update|modif|revis|changed|insert|ingest|export|ship|due")
+BOOKKEEPING_NAME = re.compile(r"(?i)publish|update|modif|revis|changed|insert|ingest|export|ship|due|closed")
 SERIES_ID_NAMES = ("unique_id", "item_id", "id")  # as Nixtla, GluonTS and Chronos write them
 TARGET_NAMES = ("y", "target")
 ID_NAME = re.compile(
     r"(?i)(unique|ts|u)?[ _.-]?id|name|(item|series|sensor|station|site|store|shop|device|host|meter|product"
     r"|sku|location|region|country|city|ticker|symbol|dept|department|building|machine|variable|metric|entity)"
     r"([ _.-]?(id|name|code|nbr|key))?"
+)
+PRODUCT_NAME = re.compile(  # only in a log are these surely ids
+    r"(?i)stock[ _]?code|(item|product[oe]?|produ[ik]t|produto|arti[ck]le|artikel|art[ií]culo)"
+    r"[ _.-]?(id|name|code|no|nr|number|nummer)?\.?"
 )
 IDENTIFIER_NAME = re.compile(r"(?i:(^|[ _.-])id)$|[a-z]I[Dd]$")
 # These are measurements if they vary (a sunspot number), and describe the series if they do not.
@@ -46,22 +50,26 @@ TALLY_WORDS = {  # what adds up, and is 0 where nothing happened
     "sales", "sold", "units", "quantity", "qty", "demand", "orders", "revenue", "turnover", "amount", "count",
     "purchases", "bookings", "transactions", "tickets", "downloads", "signups", "visits", "visitors", "views",
     "pageviews", "clicks", "hits", "sessions", "calls", "menge", "anzahl", "umsatz", "absatz", "betrag",
-    "ventes", "quantité", "montant", "ventas", "cantidad", "unidades",
+    "ventes", "quantité", "montant", "ventas", "cantidad", "unidades", "importe", "vendas", "quantidade",
 }  # fmt: skip
+VAGUE_WORDS = {"amount", "count"}  # tallies that instruments report too
 LEVEL_WORDS = {  # what is still there when nothing happens
     "price", "unitprice", "preis", "prix", "precio", "rate", "percent", "balance", "saldo", "stock",
-    "inventory", "level", "temp", "temperature", "pressure", "humidity",
+    "inventory", "level", "temp", "temperature", "pressure", "humidity", "age", "rating", "lat", "latitude",
+    "lon", "lng", "longitude",
 }  # fmt: skip
 METER_WORDS = {"sensor", "meter", "station", "reading", "kwh", "mwh", "kw", "mw", "power", "load", "speed"}
 RECORD_WORDS = {  # as a name's last word, they make its numbers labels of a log's rows
     "order", "invoice", "receipt", "transaction", "ticket", "booking", "customer", "client", "user",
     "session", "account", "status", "zip", "postcode", "no", "nr", "num", "number", "code", "key", "ref",
+    "type", "nummer", "rechnung", "kunde", "factura", "pedido", "cliente", "facture", "commande",
 }  # fmt: skip
-WORD = re.compile(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])")
+WORD = re.compile(r"[kM]Wh?|[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])")
+COMPOUND_END = re.compile(r"(menge|anzahl|umsatz|betrag|preis|nummer|nr)\b")  # German joins its words
 
 
 def words(name: str) -> list[str]:
-    return [word.lower() for word in WORD.findall(name)]
+    return [word.lower() for word in WORD.findall(COMPOUND_END.sub(r" \1", name))]
 
 
 def is_level(name: str) -> bool:

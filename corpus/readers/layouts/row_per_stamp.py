@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpus.errors import UserError
-from corpus.readers.cells import BadCell, Columns, filled
+from corpus.readers.cells import BadCell, Columns
 from corpus.readers.formats.blocks import Block, Container
 from corpus.readers.layouts.column_roles import Roles
 from corpus.readers.layouts.covariates import parse_covariates
@@ -29,11 +29,10 @@ from corpus.readers.layouts.tables import (
     ids_of,
     partitions,
     read_blocks,
+    target_numbers,
 )
-from corpus.readers.numbers import AmbiguousNumbers, parse_numbers
 from corpus.readers.options import ReadOptions
 from corpus.readers.source_file import BadFile, File
-from corpus.readers.time.parsing import is_american
 from corpus.readers.time.timeline import Gapped
 from corpus.series import Series
 
@@ -130,18 +129,7 @@ class TableJob:
         self, rows: Rows, ends: np.ndarray, options: ReadOptions, notes: list[str], covariates: bool
     ) -> list[Series | Gapped]:
         roles, semicolons = rows.roles, getattr(self.parts[0][0], "semicolons", False)
-        columns = {name: rows.columns[name] for name in self._values(roles)}
-        if options.aggregate == "count":
-            columns = {
-                name: pa.array(np.where(filled(each, options), 1, np.nan)) for name, each in columns.items()
-            }
-        try:
-            targets = parse_numbers(columns, options, semicolons, notes)
-        except AmbiguousNumbers:
-            if semicolons or not any(is_american(rows.columns[name]) for name in roles.time):
-                raise
-            options = options.model_copy(update={"decimal": "."})
-            targets = parse_numbers(columns, options, semicolons, notes)
+        targets, options = target_numbers(rows, self._values(roles), options, semicolons, notes)
         panel = Panel(
             targets,
             parse_covariates(roles.covariates, rows.columns, options, semicolons, notes),

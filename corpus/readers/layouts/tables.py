@@ -18,10 +18,10 @@ from corpus.readers.layouts.column_roles import Roles, infer_roles, resolve, una
 from corpus.readers.layouts.grouping import Grouping, id_text
 from corpus.readers.layouts.names import TOTAL
 from corpus.readers.layouts.time_columns import find_time
-from corpus.readers.numbers import is_number, parse_numbers
+from corpus.readers.numbers import AmbiguousNumbers, is_number, parse_numbers
 from corpus.readers.options import ReadOptions, listed
 from corpus.readers.source_file import File
-from corpus.readers.time.parsing import Stamps, is_clock, is_stamp
+from corpus.readers.time.parsing import Stamps, is_american, is_clock, is_stamp
 from corpus.readers.time.parts import join_stamps
 
 CLOSING_ROWS = 100  # of remarks and totals, at most
@@ -180,6 +180,21 @@ def data_rows(
             empty = next(each for each in time if not filled(table[each][row : row + 1], options)[0])
             raise BadCell(f"the row with {shown} has nothing in {empty!r}; fill in or remove it", row)
     return Rows(columns, numbers, stamps, roles, grouping)
+
+
+def target_numbers(
+    rows: Rows, names: Sequence[str], options: ReadOptions, semicolons: bool, notes: list[str]
+) -> tuple[dict[str, np.ndarray], ReadOptions]:
+    """Some value columns as numbers, and the options with the decimal mark if only the dates settled it."""
+    columns = {name: rows.columns[name] for name in names}
+    if options.aggregate == "count":
+        return {name: np.where(filled(each, options), 1, np.nan) for name, each in columns.items()}, options
+    try:
+        return parse_numbers(columns, options, semicolons, notes), options
+    except AmbiguousNumbers:
+        if semicolons or not any(is_american(rows.columns[name]) for name in rows.roles.time):
+            raise
+    return target_numbers(rows, names, options.model_copy(update={"decimal": "."}), semicolons, notes)
 
 
 def _filled_down(column: pa.Array, options: ReadOptions) -> pa.Array:

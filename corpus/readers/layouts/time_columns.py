@@ -142,7 +142,7 @@ def _best_date(dates: list[str], named: Sequence[str], columns: Columns, options
     counts = {name: distinct(columns[name]) for name in dates}
     most = max(counts.values())  # a date with far fewer stamps, such as a launch, only describes the ids
     dates = [name for name in dates if not BOOKKEEPING_NAME.search(name) and 2 * counts[name] > most] or dates
-    if not any(name in named or SUBJECT_NAME.fullmatch(name) for name in dates):
+    if not any(map(SUBJECT_NAME.fullmatch, dates)):
         rivals = [name for name in dates if 2 * counts[name] > most and not END_NAME.search(name)]
         ordered = [
             name for name in rivals[: 9 * (len(rivals) > 1)] if _is_sorted(name, columns[name], options)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import NoReturn
@@ -78,7 +77,7 @@ def fit_timelines(
         at, own = runs.firsts[key], runs.grids[key]
         try:
             if options.freq and not stamps.counted:
-                same = own and own.kept is None and _same_step(own.spacing.freq, options.freq)
+                same = own and own.stray is None and _same_step(own.spacing.freq, options.freq)
                 grid = without_calendar(stamps, own) if own and same else binned_grid(stamps, options.freq)
             else:
                 own = own or (_on_dates(stamps) if options.absent else None)
@@ -87,9 +86,8 @@ def fit_timelines(
         except BadCell as error:
             raise BadCell(str(error), runs.edges[at] + error.row) from None
         if options.summed and not same:
-            even = bool(
-                own and not own.spacing.calendar and own.filled > 0.95 * len(stamps) and not options.absent
-            )
+            even = bool(own and not own.spacing.calendar and own.filled > 0.95 * len(stamps))
+            even = even and options.absent != "zero"
             timelines[key] = [one._replace(clock=stamps.wall[one.rows], even=even) for one in timelines[key]]
         _note_grid(stamps, grid, options, notes)
     return _for_each_series(timelines, runs)
@@ -149,8 +147,8 @@ def _note_grid(stamps: Stamps, grid: Grid, options: ReadOptions, notes: list[str
         notes.append("stamps that jitter were moved to the nearest step")
     if grid.spacing.calendar:
         notes.append("days or hours of the week that never occur are skipped, in the future too")
-    if grid.kept is not None:
-        day = stamps.moment(int(np.setdiff1d(np.arange(len(stamps)), grid.kept)[0]))
+    if grid.stray is not None:
+        day = stamps.moment(int(grid.stray.argmax()))
         notes.append(
             LeftOut(f"stray rows on closed days were left out, as on {day:%A %F}; --freq D keeps them")
         )
@@ -178,17 +176,23 @@ def _on_dates(stamps: Stamps) -> Grid | None:
 
 
 def _refuse_stray(stamps: Stamps, places: np.ndarray) -> None:
-    """One mistyped year among a table's distinct stamps would give every series years of zeros."""
+    """A few mistyped dates among a table's distinct stamps would give every series a long run of zeros.
+
+    At the end a month of them spoils the forecast. At the start they do little harm, and may be trial orders.
+    """
     if len(stamps) < 20:
         return
-    gaps = np.diff(stamps.wall)
-    at = int(np.argmax(gaps))
-    if min(at + 1, len(gaps) - at) <= 3 and gaps[at] > max(300 * DAY, gaps.sum() - gaps[at]):
-        raise BadCell(
+    gaps, few = np.diff(stamps.wall), max(3, len(stamps) // 200)
+    late = gaps[-few:] > max(30 * DAY, 10 * gaps[few:-few].max())
+    early = gaps[:few] > max(300 * DAY, gaps[few:-few].sum())
+    if late.any() or early.any():
+        at = len(gaps) - few + int(late.argmax()) if late.any() else int(np.flatnonzero(early)[-1])
+        problem = (
             f"there is no row between {stamps.moment(at)} and {stamps.moment(at + 1)}; correct or remove the "
-            f"rows {'before' if at < 3 else 'after'} that gap",
-            int(np.argmax(places == at + (at >= 3))),
+            f"rows {'after' if late.any() else 'before'} that gap"
         )
+        rows = np.flatnonzero(places == at + late.any())  # none if another piece of the table holds it
+        raise BadCell(problem, int(rows[0])) if len(rows) else UserError(problem)
 
 
 def _refuse_irregular(name: str, stamps: Stamps) -> NoReturn:
@@ -202,19 +206,10 @@ def _refuse_irregular(name: str, stamps: Stamps) -> NoReturn:
 
 def _cut(name: str, stamps: Stamps, grid: Grid, options: ReadOptions) -> Iterator[Timeline]:
     """One timeline, or several where --max-gap cuts the series."""
-    rows = np.arange(0) if grid.kept is None else grid.kept
-    kept = stamps[rows] if len(rows) else stamps
-    cuts = np.diff(grid.cells) > options.max_gap + 1 if options.max_gap else rows[:0]
-    for one in _parts(kept, replace(grid, kept=None) if len(rows) else grid, kept, cuts, options):
+    cuts = np.diff(grid.cells) > options.max_gap + 1 if options.max_gap else np.arange(0)
+    for one in _parts(stamps, grid, stamps, cuts, options):
         if one.grid:
-            _refuse_empty_span(name, kept[one.rows], one.grid, options)
-        if len(rows):
-            mine, cells = rows[one.rows], grid.cells[one.rows]
-            low = int(mine[0]) if one.rows.start else 0
-            one = one._replace(
-                rows=slice(low, int(mine[-1]) + 1),
-                grid=replace(grid, cells=cells - cells[0], kept=mine - low),
-            )
+            _refuse_empty_span(name, stamps[one.rows], one.grid, options)
         yield one
 
 
@@ -231,7 +226,10 @@ def _parts(
                 "", origin.moment(0, grid.first), freq, own.wall, end=own.moment(0), calendar=calendar
             )
             first = pd.DatetimeIndex(frequency.stamps(whole, shift, 1)).tz_localize(None).asi8[0]
-        part = Grid(grid.cells[low:high] - shift, grid.spacing, first) if shift or len(edges) > 2 else grid
+        stray = None if grid.stray is None else grid.stray[low:high]
+        part = grid
+        if shift or len(edges) > 2:
+            part = Grid(grid.cells[low:high] - shift, grid.spacing, first, stray=stray)
         if stamps.counted:
             steps = range(first, first + part.length * step, step) if stamps.counted == 1 else None
             timeline = Timeline(None, options.freq, steps=steps)

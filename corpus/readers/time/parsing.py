@@ -1,9 +1,11 @@
 """Time columns, however they are spelled, into microseconds."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
+from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -15,9 +17,10 @@ from corpus.errors import UserError
 from corpus.readers.cells import BadCell, as_text, cast, is_numeric, is_text, plain
 from corpus.readers.numbers import is_number, parse_numbers
 from corpus.readers.options import ReadOptions
-from corpus.readers.time.dates import date_numbers, parse_dates, week_starts
+from corpus.readers.time.dates import AmbiguousDates, date_numbers, parse_dates, week_starts
 from corpus.readers.time.frequency import DAY, SECOND
 
+T = TypeVar("T")
 EPOCH = datetime(1970, 1, 1)
 CLOCK = (
     r"(?P<hour>\d{1,2})(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"
@@ -159,6 +162,14 @@ def parse_stamps(name: str, column: pa.Array, options: ReadOptions, notes: list[
     else:
         raise UserError(f"column {name!r} holds {column.type}, not stamps")
     return localised(stamps, options.timezone)
+
+
+def in_either_order(read: Callable[[ReadOptions], T], options: ReadOptions) -> list[T]:
+    """One reading of some rows, or two if they are too few to settle whether the day comes first."""
+    try:
+        return [read(options)]
+    except AmbiguousDates:
+        return [read(options.model_copy(update={"day_first": first})) for first in (True, False)]
 
 
 def localised(stamps: Stamps, zone_name: str | None) -> Stamps:

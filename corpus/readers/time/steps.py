@@ -41,7 +41,9 @@ class Grid:
     spacing: Spacing
     first: int  # the clock time, or the step number, of cell 0
     moved: bool = False  # some stamps were off the grid
-    kept: np.ndarray | None = None  # the rows that have a cell, where a few fell on closed days
+    stray: np.ndarray | None = (
+        None  # rows on closed days. They share a neighbour's cell, and add nothing to it
+    )
 
     @cached_property
     def filled(self) -> int:
@@ -95,11 +97,15 @@ def without_strays(stamps: Stamps, grid: Grid) -> Grid:
     if grid.spacing != ("D", DAY, None) or not 0.1 * grid.length < grid.filled < 0.92 * grid.length:
         return grid
     weekdays = stamps.wall // DAY % 7
-    kept = np.flatnonzero(np.bincount(weekdays)[weekdays] > grid.length // (7 * STRAY_WEEKS))
-    if not 0.95 * len(stamps) < len(kept) < len(stamps):
+    kept = np.bincount(weekdays)[weekdays] > grid.length // (7 * STRAY_WEEKS)
+    if not 0.95 < kept.mean() < 1:
         return grid
-    weekly = _weekly(stamps[kept], DAY, grid.first + int(grid.cells[kept[0]]) * DAY)
-    return replace(weekly, moved=grid.moved, kept=kept) if weekly else grid
+    weekly = _weekly(stamps[kept], DAY, grid.first + int(grid.cells[kept.argmax()]) * DAY)
+    if not weekly:
+        return grid
+    return replace(
+        weekly, cells=weekly.cells[np.maximum(0, kept.cumsum() - 1)], moved=grid.moved, stray=~kept
+    )
 
 
 def _jittered(stamps: Stamps, times: np.ndarray, usual_steps: np.ndarray) -> Grid | None:

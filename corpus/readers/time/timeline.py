@@ -8,9 +8,7 @@ import numpy as np
 
 from corpus.errors import UserError
 from corpus.readers.options import LeftOut, ReadOptions
-from corpus.readers.time.steps import (
-    Grid,
-)
+from corpus.readers.time.steps import Grid
 from corpus.readers.time.unfinished import whole_span
 from corpus.series import Origin, Role, Series
 
@@ -50,8 +48,6 @@ class Timeline(NamedTuple):
     def reach(self, rows: int) -> int:
         """The steps that so many of the series' first rows span."""
         rows = min(rows, self.rows.stop) - self.rows.start
-        if self.grid and self.grid.kept is not None:
-            rows = int(np.searchsorted(self.grid.kept, rows))
         return int(self.grid.cells[rows - 1]) + 1 if self.grid else rows
 
     def place(
@@ -80,9 +76,11 @@ class Timeline(NamedTuple):
             values = _in_whole_periods(values, clock, freq, notes)
             values = _without_outages(values, grid.cells, notes) if grid and even else values
         if grid:
-            values = values if grid.kept is None else values[grid.kept[grid.kept < len(values)]]
             cells = grid.cells[: len(values)]
-            if grid.filled < len(grid.cells) and len(cells):
+            if grid.stray is not None:
+                kept = ~grid.stray[: len(values)]
+                cells, values = cells[kept], values[kept]
+            if grid.filled < len(grid.cells) and (cells[1:] == cells[:-1]).any():
                 asked = "sum" if options.summed else options.aggregate or (options.freq and "mean")
                 how = asked if role == "target" else "last" if categorical else "mean"
                 cells, values, repeats = _resolve(item_id, cells, values, how, notes)

@@ -86,6 +86,74 @@ def test_a_log_without_numbers_is_counted_in_total(read_text):
     assert_zero_filled(found, log.assign(key="count", one=1), "placed", "key", "one")
 
 
+def test_invoices_with_letters_are_not_summed_and_stock_codes_are_the_ids(read_text):
+    log = orders(events(8).floor("h"))
+    log = pd.DataFrame(
+        {
+            "InvoiceNo": ["C" * (number % 9 == 0) + str(number) for number in log.order],
+            "StockCode": log["product"].map({"mug": "22423", "lamp": "85123A", "sofa": "71053"}),
+            "Quantity": log.quantity,
+            "InvoiceDate": log.placed,
+            "Country": log.payment.map({"cash": "France", "card": "EIRE"}),
+        }
+    )
+    assert_zero_filled(read_text(csv(log), **DAILY), log, "InvoiceDate", "StockCode", "Quantity")
+
+
+def test_german_compounds_name_ids_labels_and_prices(read_text):
+    names = {"order": "Belegnummer", "product": "Artikelnr", "price": "Einzelpreis", "quantity": "Menge"}
+    log = orders(events(5)).rename(columns=names)
+    assert_zero_filled(read_text(csv(log), **DAILY), log, "placed", "Artikelnr", "Menge")
+
+
+def test_a_log_whose_named_ids_leave_single_rows_is_refused(read_text):
+    log = orders(events(5).normalize()).drop(columns=["order", "shipped", "payment"])
+    log = log.assign(product=[f"p{at % 61}" for at in log.index]).rename(columns={"customer": "city"})
+    with pytest.raises(UserError, match="--aggregate sum"):
+        read_text(csv(log))
+
+
+def test_a_log_of_labels_is_counted_and_not_split_by_a_place_with_blanks(read_text):
+    log = orders(events(5))[["order", "placed"]]
+    log = log.assign(city=np.resize(["Bonn", "Ulm"] * 15 + [None], len(log)))
+    with pytest.raises(UserError, match="--aggregate count"):
+        read_text(csv(log), **DAILY)
+    found = read_text(csv(log), freq="D", aggregate="count")
+    assert_zero_filled(found, log.assign(key="count", one=1), "placed", "key", "one")
+
+
+def test_of_two_columns_named_date_the_sorted_one_is_the_time(read_text):
+    log = orders(events(1).normalize()).rename(columns={"placed": "Trade Date", "shipped": "Post Date"})
+    assert_zero_filled(read_text(csv(log), **DAILY), log, "Trade Date", "product", "quantity")
+
+
+@pytest.mark.parametrize("name", ["kWh", "amount", "value"])
+def test_a_meter_that_loses_many_readings_gets_no_zeros(read_text, name):
+    hours, random = pd.date_range("2024-01-01", "2024-01-20 23:00", freq="h"), np.random.default_rng(0)
+    readings = pd.Series(random.lognormal(size=len(hours)).round(4), hours, name=name).rename_axis("time")
+    outage = (hours > "2024-01-08 03:00") & (hours < "2024-01-11")
+    readings = readings[((random.random(len(hours)) > 0.15) | (hours.hour % 23 == 0)) & ~outage]
+    if name != "kWh":
+        with pytest.raises(UserError, match="--absent gap"):
+            read_text(readings.to_csv(), **DAILY)
+    expected = readings.resample("D").sum()
+    expected["2024-01-08":"2024-01-10"] = np.nan
+    found = read_text(readings.to_csv(), **DAILY, absent=None if name == "kWh" else "gap")
+    assert_allclose(found[name].values, expected)
+
+
+def test_steady_amounts_on_a_few_days_are_not_taken_for_outages(read_text):
+    table = sold("eur", rates=(9, 0.3))
+    with pytest.raises(UserError, match="--absent zero"):
+        read_text(csv(table.assign(eur=100 + np.arange(len(table)) / 8)))
+
+
+def test_several_stray_dates_after_a_log_do_not_add_months_of_zeros(read_text):
+    log = orders(events(9).append(pd.date_range("2024-07-01 10:00", periods=5, freq="20D")))
+    with pytest.raises(UserError, match=r"2024-07-01.*remove the rows after"):
+        read_text(csv(log), **DAILY)
+
+
 def test_a_log_whose_stamps_are_not_found_is_not_summed_in_row_order(read_text):
     log = orders(events(5))[["placed", "product", "quantity"]]
     text = csv(log.assign(placed=(log.placed - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)))
