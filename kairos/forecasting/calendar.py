@@ -19,6 +19,7 @@ from kairos.forecasting.month_days import MonthDays, month_days
 LONGEST = 13_104  # points whose stamps are read, as many as the regression fits
 # With a zone, a fine series is read further, so as to have a clock change in it: 400 days of five minutes.
 ZONED_DAYS, ZONED_LONGEST = 400, 115_200
+IN_LIEU = "a day off in place of a holiday"  # one name for all, as each is too rare to learn
 HOUR = frequency.DAY // 24
 
 
@@ -131,7 +132,8 @@ def _holidays(
     if named := not frequency.months(freq) and frequency.microseconds(freq) <= 7 * frequency.DAY:
         codes[""] = 0
         for step in np.flatnonzero(values):
-            values[step] = codes.setdefault("; ".join(names[low[step] : high[step]]), len(codes))
+            name = "; ".join(name for name in names[low[step] : high[step]] if name != IN_LIEU) or IN_LIEU
+            values[step] = codes.setdefault(name, len(codes))
     origin = Origin((), (), "", 0, "holidays", tuple(codes))
     return Series("holidays", start, freq, values, role="known", categorical=named, origin=origin)
 
@@ -145,10 +147,13 @@ def holiday_dates(country: str, first_year: int, last_year: int) -> tuple[np.nda
     try:
         states = {name.upper(): name for name in holidays.country_holidays(code).subdivisions}
         years = range(first_year, last_year + 1)
-        calendar = holidays.country_holidays(code, states.get(state, state) or None, years)
+        calendar, proper = (
+            holidays.country_holidays(code, states.get(state, state) or None, years, observed=observed)
+            for observed in (True, False)
+        )
     except NotImplementedError as error:
         raise UserError(
             f"no holidays are known for {country!r}: use a code such as US, DE or DE-BY"
         ) from error
     dates = sorted(calendar)
-    return np.array(dates, "M8[D]"), [calendar[date] for date in dates]
+    return np.array(dates, "M8[D]"), [proper.get(date, IN_LIEU) for date in dates]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+DAY = "the day of the month"
 FLAGS = ("the month's last day", "the month's first working day", "the month's last working day")
 FEWEST_MONTHS = 4
 DECADE = 10  # years that are laid out at a time, so that series of different dates share them
@@ -40,7 +41,7 @@ class MonthDays(NamedTuple):
             return []
         likely = z > LIKELY
         numbers = (np.arange(1, 32) * likely[:31]) @ self.marks[:31]
-        rows = [CalendarRow("the day of the month", numbers[days], True)] * bool(likely[:31].any())
+        rows = [CalendarRow(DAY, numbers[days], True)] * bool(likely[:31].any())
         flags = zip(FLAGS, self.marks[31:], likely[31:], strict=True)
         return rows + [CalendarRow(name, marks[days], False) for name, marks, chosen in flags if chosen]
 

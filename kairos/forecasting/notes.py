@@ -4,11 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from kairos.covariates import Covariates, Remark
 from kairos.forecasting.adjusting.variants import Variant
+from kairos.forecasting.month_days import DAY, FLAGS
 
 EXAMPLES = 3  # series that a line names
 WORTH_A_NOTE = 0.02  # a variant with less weight moves only the outermost quantiles
+FINAL_GAP = "the history ends in a gap"
 UNUSED = "no covariate showed an effect"
 
 
@@ -43,6 +47,8 @@ def described(
 ) -> list[str]:
     """What was done to one series, with each remark once."""
     said = [remark for variant in variants if variant.weight >= WORTH_A_NOTE for remark in variant.remarks]
+    said += [FINAL_GAP] * (not np.isfinite(variants[0].history[-1]))
     if covariates and len(covariates.values):
-        said += [covariates.described(remark) for remark in remarks] or [UNUSED]
+        given = not covariates.names or not {*covariates.names} <= {DAY, *FLAGS}
+        said += [covariates.described(remark) for remark in remarks] or [UNUSED] * given
     return list(dict.fromkeys(said))

@@ -14,6 +14,8 @@ from kairos.regression.columns import Column
 PURITY = 0.97  # the share of a state's points that must have the one value; records have errors
 SURPRISE = 8.0  # -log of the chance of that by luck, 1 in 3,000: two closures in 60 days are just enough
 FEWEST_SPELLS = 2
+# Shares of the way from the lowest value to the upper quartile: an outage's points, and its steps in and out.
+BOTTOM, ABRUPT = 0.1, 0.5
 # The chance that a closure with just enough evidence fails to recur, and the surprise that divides that by e.
 FIRST_DOUBT, DOUBT_SCALE = 0.3, 3.0
 
@@ -39,16 +41,19 @@ def find_closures(history: np.ndarray, columns: Sequence[Column], horizon: int) 
         if np.count_nonzero(at_level) < FEWEST_SPELLS:
             continue
         candidates = [
-            (column, column.values == value)
+            (column, state)
             for column in columns
             if not np.isnan(column.values[points:]).all()
-            for value in _states(column, points, at_level)
+            for state in _states(column, points, at_level)
         ]
         states, left = np.array([state for _, state in candidates]), np.isfinite(history)
         while candidates:
             covered = states[:, :points] & left
             size, hits = covered.sum(1), (covered & at_level).sum(1)
             spells = _spells((covered & at_level)[:, np.isfinite(history)])
+            # A label, such as a holiday's name, that begins and ends with one long spell was right twice.
+            named = [column.categorical for column, _ in candidates] & (spells == 1) & (hits >= FEWEST_SPELLS)
+            spells += named & ~((covered[:, 1:] != covered[:, :-1]) & at_level[1:] & at_level[:-1]).any(1)
             rate_elsewhere = ((left & at_level).sum() - hits + 1) / (left.sum() - size + 2)
             surprise = (
                 -spells * np.log(rate_elsewhere) * ((hits >= PURITY * size) & (spells >= FEWEST_SPELLS))
@@ -66,20 +71,35 @@ def find_closures(history: np.ndarray, columns: Sequence[Column], horizon: int) 
     return found
 
 
-def outages(history: np.ndarray) -> np.ndarray:
-    """The points of one or two spells at the history's lowest value: a stock-out, the days before a launch.
+def outages(history: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
+    """The points of one or two spells at the bottom of a deep drop: a stock-out, the days before a launch.
 
-    They are too few to be any covariate's doing, and too large for a fit to shrug off.
+    They are too few to be any covariate's doing, and too large for a fit to shrug off. They stay if they have
+    a closure's evidence. So do single points: such a day is more often a holiday.
     """
-    lowest = history == np.fmin.reduce(history)
-    spells = _spells(lowest[np.isfinite(history)])
-    return lowest & (spells <= FEWEST_SPELLS and spells < np.count_nonzero(lowest))
+    places, found = np.flatnonzero(np.isfinite(history)), np.zeros(len(history), bool)
+    heights = history[places] - history[places].min()
+    usual = np.partition(heights, len(heights) * 3 // 4)[len(heights) * 3 // 4]
+    low = heights < BOTTOM * usual
+    low &= np.r_[low[1:], False] | np.r_[False, low[:-1]]
+    edges = np.abs(np.diff(heights))[low[1:] != low[:-1]]
+    if not 0 < (spells := _spells(low)) <= FEWEST_SPELLS or (edges < ABRUPT * usual).any():
+        return found
+    for column in (column for column in columns if column.categorical or spells == FEWEST_SPELLS):
+        state = column.values[places] == column.values[places[low.argmax()]]
+        if (state & low).sum() >= PURITY * (state | low).sum():
+            return found
+    found[places] = low
+    return found
 
 
-def _states(column: Column, points: int, at_level: np.ndarray) -> list[float]:
-    past = column.values[:points]
-    values = np.unique(past[at_level]) if column.categorical else (np.fmin.reduce(past), np.fmax.reduce(past))
-    return [value for value in values if np.count_nonzero(past[at_level] == value) >= FEWEST_SPELLS]
+def _states(column: Column, points: int, at_level: np.ndarray) -> list[np.ndarray]:
+    values, past = column.values, column.values[:points]
+    if column.categorical:
+        states = [values == label for label in np.unique(past[at_level])]
+    else:
+        states = [values <= np.fmin.reduce(past), values >= np.fmax.reduce(past)]
+    return [state for state in states if np.count_nonzero(state[:points][at_level]) >= FEWEST_SPELLS]
 
 
 def _spells(marks: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from kairos.covariates import Remark
 
 COPY = 0.999  # the correlation from which two columns are one; a change of unit with rounding stays above it
+REPEATS = 0.1  # a column's changes over a period, as a share of those from step to step
 NEVER_VARIED = "covariate {name} never varied in the history, so its change has no effect"
 NEW_LABEL = "covariate {name} has the new label {label}"
 
@@ -16,6 +17,24 @@ class Column(NamedTuple):
     categorical: bool
     rows: tuple[int, ...]  # of the given covariates that it stands for
     ambiguity: np.ndarray | None = None  # [horizon] how far apart the values lie that it could equally have
+
+    def breaks(self, period: int, points: int) -> bool:
+        """Whether it has all but always repeated at this period, and is now to do otherwise.
+
+        Its effect would then pass for a season: a weekly promotion would stay on the day that it has left.
+        """
+        future, before = self.values[points:], self.values[points - period : len(self.values) - period]
+        if self.categorical:
+            moved = np.unique(np.r_[future[future != before], before[future != before]])
+            rows = 1.0 * (self.values == moved[:, None])
+        else:
+            rows = self.values[None]
+        across, along = (
+            np.fmax(np.abs(rows[:, period:] - rows[:, :-period]), 0),
+            np.fmax(np.abs(np.diff(rows[:, :points])), 0),
+        )
+        repeats = across[:, : points - period].sum(1) < REPEATS * along[:, period:].sum(1)
+        return bool((repeats & (2 * across[:, points - period :].max(1) > along.max(1))).any())
 
 
 def distinct_columns(
@@ -39,10 +58,12 @@ def _of_numbers(cells: np.ndarray, row: int, observed: np.ndarray, remarks: list
     count, columns = np.count_nonzero(present[:points]), []
     if low < high:
         columns.append(Column(cells, False, (row,)))
-    elif (present[points:] & (cells[points:] != low)).any():
+    switches = np.count_nonzero(present[1:points] != present[: points - 1])
+    if 0 < count < points / 2 or (low == high and switches > 2):
+        on = present & (cells != 0) if low == high != 0 else present  # a future may say "off" with a 0
+        columns.append(Column(on.astype(np.float64), False, (row,)))
+    if not columns and (present[points:] & (cells[points:] != low)).any():
         remarks.append(Remark(NEVER_VARIED, row))
-    if 0 < count < points / 2 or (low == high and count < points and present[points:].any()):
-        columns.append(Column(present.astype(np.float64), False, (row,)))
     return columns
 
 

@@ -4,7 +4,7 @@ A model forecasts each such view as it would any series, and the effect over the
 No one way suits all data, so the model is also given each view's evidence, and learns which to trust.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -76,7 +76,7 @@ def find_views(
     history: np.ndarray,
     values: np.ndarray,
     categorical: np.ndarray,
-    periods: Iterable[int],
+    periods: Sequence[int],
     remarks: list[Remark],
 ) -> Views | None:
     """None if no covariate matters. `history` is standardised, and it and `values` are NaN where missing."""
@@ -88,7 +88,7 @@ def find_views(
     history = np.where(is_closed, np.nan, history)
     if not len(seen := history[np.isfinite(history)]):
         return None
-    fitted = np.where(outages(history), np.nan, history)
+    fitted = np.where(outages(history, columns), np.nan, history)
     observed = np.isfinite(fitted)
     recent = fitted[-RECENT:][observed[-RECENT:]]
     if len(recent) <= FEWEST or recent.min() == recent.max():
@@ -96,6 +96,9 @@ def find_views(
 
     target = _standardised(fitted)[0]
     whiten = best_whitening(target[-RECENT:], observed[-RECENT:], periods)
+    while whiten.period > 1 and any(column.breaks(whiten.period, points) for column in columns):
+        periods = [period for period in periods if period != whiten.period]
+        whiten = best_whitening(target[-RECENT:], observed[-RECENT:], periods)
     day = _steps_a_day(whiten.period)
     covariates = from_numbers([column for column in columns if not column.categorical], target, whiten, day)
     covariates += [

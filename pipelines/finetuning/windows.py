@@ -10,6 +10,9 @@ import numpy as np
 from corpus.errors import UserError
 from corpus.sentinels import sentinels_in
 from kairos.config import KairosConfig
+from kairos.forecasting.adjusting.variants import Variant
+from kairos.forecasting.calendar import with_calendar
+from kairos.forecasting.clock import on_clock
 from kairos.forecasting.metrics import seasonal_scale
 from kairos.regression.batches import LONGEST
 from pipelines.evaluation.scoring import Window, group_windows
@@ -78,7 +81,7 @@ class TrainingWindows:
         self.context, self.horizon = config.context, min(horizon, config.reach)
         self.targets, self.origins = list[Members](), list[np.ndarray]()
         for members in targets:
-            target, *others = cut(members, 0, max(len(members[0].values) - held_back, 0))
+            target, *others = on_their_clock(cut(members, 0, max(len(members[0].values) - held_back, 0)))
             if config.adjustments:  # as a build does, so that no code is a target
                 target = replace(
                     target, values=np.where(np.isnan(sentinels_in(target.values)), target.values, np.nan)
@@ -106,6 +109,20 @@ class TrainingWindows:
                 covariates[row] = np.pad(rows, ((0, 0), (absent, 0)), constant_values=np.nan), categorical
         names = {row: self.targets[drawn[row]][0].item_id for row in covariates}
         return TuningBatch(values[:, :context], values[:, context:], {}, covariates, names)
+
+
+def on_their_clock(members: Members) -> Members:
+    """Laid out by the local clock, as for a forecast, if the target follows that."""
+    target = members[0]
+    found = with_calendar(None, target, 0, len(target.values), 0) if len(target.values) else None
+    if not (found and target.start) or found.clock is None:
+        return members
+    start, steps = target.start.replace(tzinfo=None), np.arange(0)
+    placed = (on_clock(Variant(0, member.values, steps), found.clock).history for member in members)
+    return [
+        replace(one, start=start, end=None, values=values)
+        for one, values in zip(members, placed, strict=True)
+    ]
 
 
 def split(

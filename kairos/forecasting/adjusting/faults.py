@@ -1,21 +1,20 @@
 """A lone point far from everything else, which may be no measurement.
 
 A spike that recurs or persists is not lone, because another step is as large as its own. Nor is one at which
-a covariate is unusual too, such as the only promotion in a history.
+a known covariate is unusual too, such as the only promotion in a history.
 """
 
 import numpy as np
 
-from kairos.forecasting.adjusting.variants import Proposals, Recent, Variant, ramp
+from kairos.forecasting.adjusting.variants import Proposals, Recent, ramp
 
-LONE = "a lone far point may be a fault, and was weighed as a gap"
+LONE = "a lone far point was taken for a possible fault"
 # Its step over the largest other, at which the weight leaves 0 and reaches 1. No point of Gaussian or
 # exponential noise comes near the first.
 RATIOS = (4, 16)
 SHORT = 25  # both grow by this over the number of points, as a share: few steps say little of the largest
 FEWEST_POINTS = 4
 SPARSE = (0.7, 0.5)  # shares of values that are not 0. Events that rare cannot say how large one can be
-RARE = 0.02  # the largest share of a covariate's values that may be like the one which explains a point
 
 
 def lone_points(recent: Recent) -> Proposals:
@@ -37,18 +36,7 @@ def lone_points(recent: Recent) -> Proposals:
         weight = ramp(excursions[row, at[row]] / usual / (1 + SHORT / recent.counts[row]), *RATIOS)
         weight *= 1 - ramp(np.mean(rest != 0), *SPARSE)
         variant, place = recent.variants[row], recent.places(row)[at[row] - first[row]]
-        if weight and not _explained(variant, place):
+        if weight and not variant.explained(abs(place - 1), place):
             history = variant.history.copy()
             history[place] = np.nan
             yield row, variant.proposed(float(weight), LONE, history)
-
-
-def _explained(variant: Variant, place: int) -> bool:
-    """Whether a covariate has a rare label there, or is at a rare extreme."""
-    if not variant.covariates:
-        return False
-    values, categorical = variant.covariates
-    past = values[:, : len(variant.history)]
-    there = past[:, place, None]
-    unusual = (categorical | ~((past > there).any(1) & (past < there).any(1))) & ~np.isnan(there[:, 0])
-    return bool((unusual & ((past == there).sum(1) <= max(RARE * past.shape[1], 1))).any())

@@ -8,11 +8,11 @@ is the first. Earlier points that are on another scale altogether are left out.
 import numpy as np
 import torch
 
-from kairos.forecasting.adjusting.variants import Proposals, Recent, Variant, ramp
+from kairos.forecasting.adjusting.variants import Proposals, Recent, ramp
 from kairos.seasonal.periods import calendar_marks, find_periods
 
-NEW_LEVEL = "a jump to a new level was weighed against a return"
-DISTANT_PAST = "a past on another scale was weighed as left out"
+NEW_LEVEL = "a jump was taken for a possible new level"
+DISTANT_PAST = "a past on another scale was given less weight, or none"
 
 # A pair of ratios says where a weight leaves 0, and where it reaches 1.
 JUMP_RATIOS = (1.8, 4)  # of the jump to the largest step elsewhere
@@ -26,10 +26,11 @@ COMPARED = 24  # points after the jump that measure it
 # By the points since a clear jump: the chances that the level holds, and that the old one returns. The rest
 # stays with the history as it is. Two days that are not yet reported must not move the median.
 AGES, HOLDS, RETURNS = (2, 3, 8, 30), (0.05, 0.28, 0.75, 0.85), (0.45, 0.3, 0.1, 0.0)
-RARE = 0.05  # the largest share of a covariate's steps that may be like the one which explains a jump
 
 DISTANCES = (10, 80)  # of the earlier points, in ranges of the recent ones; the network resolves less
 FEWEST_RECENT = 32
+SETTLED = (8, 200)  # recent points: a short stretch on another scale may be only a pause
+TRANSITION = 12  # earlier points that may lie near the recent ones, as on the way down to them
 
 
 def distant_pasts(recent: Recent) -> Proposals:
@@ -43,11 +44,12 @@ def distant_pasts(recent: Recent) -> Proposals:
         count = np.searchsorted(ranges, 1.5 * ranges[max(count * 4 // 5, FEWEST_RECENT - 1)], "right")
         if count >= len(backwards) - 1:  # one point is no past
             continue
-        distance = np.quantile(np.abs(backwards[count:] - backwards[0]), 0.2) / ranges[count - 1]
-        if weight := ramp(distance, *DISTANCES):
-            variant = recent.variants[row]
+        distances = np.sort(np.abs(backwards[count:] - backwards[0])) / ranges[count - 1]
+        weight = ramp(distances[min(TRANSITION, len(distances) // 5)], *DISTANCES) * ramp(count, *SETTLED)
+        variant, places = recent.variants[row], recent.places(row)
+        if weight and not variant.explained(places[-count - 1], places[-count]):
             history = variant.history.copy()
-            history[: recent.places(row)[-count]] = np.nan
+            history[: places[-count]] = np.nan
             yield row, variant.proposed(float(weight), DISTANT_PAST, history)
 
 
@@ -65,28 +67,11 @@ def new_levels(recent: Recent) -> Proposals:
         size = _size(history[places[0] :], start - places[0]) or after[0] - before[-1]
         strayed = max(before.min() - after.min() + size, after.max() - size - before.max(), 0) / abs(size)
         weight = weights[row] * ramp(strayed, *SLACK)
-        if weight and not _explained(variant, places[-age - 1], start):
+        if weight and not variant.explained(places[-age - 1], start):
             history[:start] += size
             for chances, added in ((HOLDS, 0.0), (RETURNS, -size)):
                 chance = np.interp(np.log(age), np.log(AGES), chances)
                 yield row, variant.proposed(float(weight * chance), NEW_LEVEL, history, added)
-
-
-def _explained(variant: Variant, before: int, after: int) -> bool:
-    """Whether a known covariate made a rare move too. The regression must then see the jump."""
-    if not variant.covariates:
-        return False
-    values, categorical = variant.covariates
-    past, known = values[:, : len(variant.history)], np.isfinite(values[:, len(variant.history) :]).any(1)
-
-    def sizes(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        moved = np.fmax(np.abs(new - old), 0)
-        return np.where(
-            (np.isnan(old) != np.isnan(new)) | (categorical[:, None] & (moved > 0)), np.inf, moved
-        )
-
-    moves, there = sizes(past[:, :-1], past[:, 1:]), sizes(past[:, [before]], past[:, [after]])
-    return bool((known & (there[:, 0] > 0) & ((2 * moves >= there).mean(1) <= RARE)).any())
 
 
 def _size(history: np.ndarray, start: int) -> float | None:

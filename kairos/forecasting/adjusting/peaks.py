@@ -12,6 +12,10 @@ PEAKS = "a few regular peaks were continued"
 FEWEST, MOST = 3, 6  # peaks: two are always regular, and with more the network needs no help
 HEIGHTS = (2.5, 4)  # of the largest distance from the mean, in mean distances, for a weight of 0 and of 1
 LEFT = (0.3, 0.15)  # the same for what the mean cycle leaves, in the history's deviations
+LONG, USUAL = (
+    28,
+    0.8,
+)  # distances from this on may differ by one; and the chance that the next is the usual one
 SURE = 0.85  # the most weight that so few cycles can earn
 
 
@@ -23,17 +27,24 @@ def regular_peaks(recent: Recent) -> Proposals:
         variant, places = recent.variants[row], recent.places(row)
         values, peak = recent.values[row, -len(places) :], above[row, -len(places) :]
         peak = peak if 2 * peak.sum() < len(peak) else ~peak  # or troughs
-        distances = np.diff(places[peak & ~np.r_[False, peak[:-1]]])
-        if len(distances) < FEWEST - 1 or np.ptp(distances):
+        starts = places[peak & ~np.r_[False, peak[:-1]]]
+        distances = np.diff(starts)
+        if len(starts) < FEWEST or np.ptp(distances) > (distances.min() >= LONG):
             continue
-        period, values = distances[0], (values - values.mean()) / (recent.high[row] - recent.low[row])
-        cycle = np.bincount(places % period, values, period) / np.bincount(places % period, None, period)
-        weight = SURE * ramp((values - cycle[places % period]).std() / values.std(), *LEFT)
-        if weight := weight * ramp(np.abs(values).max() / np.abs(values).mean(), *HEIGHTS):
-            cycle = np.nan_to_num(cycle) * (recent.high[row] - recent.low[row])
-            points = len(variant.history)
-            history = variant.history - cycle[np.arange(points) % period]
-            yield (
-                row,
-                variant.proposed(float(weight), PEAKS, history, cycle[(points + variant.steps) % period]),
-            )
+        # Each point's phase counts from the latest peak, so that a year of 53 weeks shifts nothing.
+        time, size = np.arange(len(variant.history)), recent.high[row] - recent.low[row]
+        phases = (time - starts[np.maximum(np.searchsorted(starts, time, "right") - 1, 0)]) % distances.max()
+        values = (values - values.mean()) / size
+        cycle = np.bincount(phases[places], values, distances.max()) / np.bincount(
+            phases[places], None, distances.max()
+        )
+        weight = SURE * ramp((values - cycle[phases[places]]).std() / values.std(), *LEFT)
+        weight *= ramp(np.abs(values).max() / np.abs(values).mean(), *HEIGHTS)
+        if not weight or variant.explained(starts[-1] - 1, starts[-1], len(starts)):
+            continue
+        cycle, usual = np.nan_to_num(cycle) * size, int(np.median(distances))
+        shares = {int(period): USUAL if period == usual else 1 - USUAL for period in distances}
+        for period, share in shares.items():
+            added = cycle[(len(time) - starts[-1] + variant.steps) % period]
+            chance = float(weight * share / sum(shares.values()))
+            yield row, variant.proposed(chance, PEAKS, variant.history - cycle[phases], added)

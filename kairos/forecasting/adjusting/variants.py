@@ -8,6 +8,8 @@ import numpy as np
 from kairos.covariates import CovariateRows
 from kairos.model.scaling import left_padded
 
+RARE = 0.05  # the largest share of a covariate's steps that may be like the one which explains an event
+
 
 class Variant(NamedTuple):
     """One reading of a series. Its history always ends where the given one does."""
@@ -27,6 +29,26 @@ class Variant(NamedTuple):
         return self._replace(
             history=history, weight=weight, added=self.added + added, remarks=(*self.remarks, remark)
         )
+
+    def explained(self, before: int, after: int, events: int = 1) -> bool:
+        """Whether a known covariate made a rare move between these points too, for the regression to see.
+
+        `events` is how often the history has the like.
+        """
+        if not self.covariates:
+            return False
+        (values, categorical), points = self.covariates, len(self.history)
+        past, old, new = values[:, :points], values[:, [before]], values[:, [after]]
+        # A flag that is mostly blank is blank in the future too, and is still known.
+        known = np.isfinite(values[:, points:]).any(1) | (np.isnan(past).mean(1) > 0.5)
+        blank, is_old, is_new = np.isnan(past), past == old, past == new
+        if_labels = ((is_old | blank & np.isnan(old))[:, :-1] & (is_new | blank & np.isnan(new))[:, 1:]).sum(
+            1
+        )
+        if_numbers = (2 * np.abs(np.diff(past)) >= np.abs(new - old)).sum(1)
+        alike = np.where(categorical | np.isnan(new - old)[:, 0], if_labels, if_numbers)
+        moved = (old != new) & ~(np.isnan(old) & np.isnan(new))
+        return bool((known & moved[:, 0] & (alike <= max(RARE * points, 2 * events))).any())
 
 
 class Recent:

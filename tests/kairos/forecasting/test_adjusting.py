@@ -55,9 +55,14 @@ def test_a_bad_value_is_forecast_as_a_gap(forecaster, place, level):
         (with_value(seasonal(), [7, 90], 999.9), [7, 90]),
         (with_value(seasonal(), 7, 999), [7]),
         (with_value(seasonal(), [7, 90], 999), []),
+        (with_value(seasonal(), [7, 90, 500], 9999), [7, 90, 500]),
+        (with_value(seasonal(), [7, 107, 207], 9999), []),
+        (with_value(seasonal(), slice(-50, None), 9999), []),
+        (np.r_[[12000.0] * 200, [32767] * 120], []),
+        (np.r_[[-40.0] * 200, [-99] * 120], []),
         (np.r_[[899.0] * 200, [999] * 120], []),
         (np.r_[[99.9] * 200, [999] * 120], []),
-        (np.r_[[399.9] * 200, [999.9] * 120], []),
+        (np.r_[[99.9] * 200, [999.9] * 120], []),
         (np.r_[[-899.0] * 200, [-999] * 120], []),
         (np.resize([2000] * 8 + [1.5] * 16, 720), []),
         (with_value(seasonal(), [80, 500, 900], [1e5, 2e5, 1.5e5]), []),
@@ -137,6 +142,10 @@ def test_only_regular_peaks_are_continued():
     usual = seasonal(156, 7) / 5
     regular = likeliest(variants(with_value(usual, [10, 62, 114], 5000)))
     assert np.flatnonzero(regular.added > 4000).tolist() == [10]
+    assert np.flatnonzero(
+        likeliest(variants(with_value(usual, [9, 61, 114], 5000))).added > 4000
+    ).tolist() == [10]
+    assert len(variants(with_value(usual, [10, 62, 114], 5000), np.arange(176) % 52 == 10)) == 1
     for places in ([10, 60, 114], [10, 62], [10, 40, 70]):  # the last has stopped
         assert len(variants(with_value(usual, places, 5000))) == 1
 
@@ -169,7 +178,7 @@ def test_notes_say_what_was_done_to_how_many_and_adjusting_can_be_turned_off(for
     found = forecaster.predict(histories, 5, notes=notes, ids="abcd")
     assert notes == [
         "codes such as -9999 were read as gaps: 2 series (b, c)",
-        "a lone far point may be a fault, and was weighed as a gap: 1 series (d)",
+        "a lone far point was taken for a possible fault: 1 series (d)",
     ]
     plain = Forecaster(tiny_model(summary=True, covariates=True, rollout="extend")).predict(histories, 5)
     np.testing.assert_array_equal(forecaster.predict(histories, 5, adjust=False, notes=notes), plain)

@@ -161,7 +161,7 @@ def batch_of(some, context=None):
 def test_training_teaches_the_blend_to_trust_a_true_cause():
     strong = {"periods": 1, "causes": 1, "kinds": "driver", "effect": 30, "past_probability": 0}
     model, unseen = tiny_model(covariates=True), batch_of(cases(16, 150, seed=1, **strong))
-    settings = TrainSettings(steps=15, batch_size=8, learning_rate=0.02, optimizer="muon", decay_share=0.1)
+    settings = TrainSettings(steps=20, batch_size=8, learning_rate=0.02, optimizer="muon", decay_share=0.1)
     trainer, before = Trainer(model, settings), {name: x.clone() for name, x in model.state_dict().items()}
     loss = trainer.validate([unseen])
     for step in range(settings.steps):

@@ -42,6 +42,35 @@ def test_a_price_that_persists_and_a_heater_that_recurs_are_forecast(model):
     np.testing.assert_allclose(heater, day, atol=60)
 
 
+def test_a_long_rest_that_recurs_or_is_known_to_end_is_no_new_scale(model, sales, random):
+    heater = np.tile([2000.0] * 240 + [1.5] * 48, 7) * random.normal(1, 0.02, 2016)
+    assert model.predict([heater[:-2]], 12)[0, 4, -1] > 1500
+    is_open = np.ones(len(sales), bool)
+    is_open[100:120] = is_open[325:YEAR] = False
+    assert band(model, np.where(is_open, sales, random.uniform(1, 1.5, len(sales))), is_open)[1].mean() > 90
+
+
+@pytest.mark.parametrize("period", [7, 28])
+def test_a_regular_promotion_can_be_moved(model, sales, period):
+    promotion = np.r_[np.arange(YEAR) % period == 5, np.arange(HORIZON) == 2]
+    target = sales.mean() + (sales - sales.mean()) / 4 + 60 * promotion
+    np.testing.assert_allclose(band(model, target, promotion)[1], target[YEAR:], atol=20)
+
+
+def test_a_blank_flag_is_off_where_it_is_blank_or_0(model, sales, random):
+    on, ahead = random.random(YEAR) < 0.6, np.arange(HORIZON) % 2
+    for future, expected in ((ahead, 60 * ahead), (np.full(HORIZON, np.nan), 0)):
+        median = band(model, sales[:YEAR] + 60 * on, np.r_[np.where(on, 1, np.nan), future])[1]
+        np.testing.assert_allclose(median, sales[YEAR:] + expected, atol=20)
+
+
+def test_a_holiday_closes_an_hourly_series_after_one_year(model, random):
+    hours = pd.date_range("2023-06", "2024-12-23 23:00", freq="h")
+    values = 100 + 50 * np.sin(hours.hour * np.pi / 12) + random.normal(0, 4, len(hours))
+    found = medians(model, pd.Series(values * (hours.strftime("%m-%d") != "12-25"), hours), 72, holidays="US")
+    np.testing.assert_allclose(found.resample("D").mean(), [100, 0, 100], atol=10)
+
+
 @pytest.mark.parametrize("period", [7, 52, 168])
 def test_the_fourth_peak_is_forecast_whenever_it_is_due(model, random, period):
     for phase in (0, 1, period // 2, period - 2, period - 1):
@@ -114,10 +143,14 @@ def test_copies_whose_futures_disagree_give_a_band_over_both(model, sales, rando
 
 
 @pytest.mark.parametrize("spell", [slice(200, 203), slice(0, 60)])
-def test_one_spell_of_zeros_at_the_coming_price_is_no_closure(model, sales, spell):
+@pytest.mark.parametrize("most", [0, 3])
+def test_one_spell_without_sales_at_the_coming_price_is_no_closure(model, sales, random, spell, most):
     price = np.r_[np.full(YEAR, 10), np.full(HORIZON, 12)]
-    sales[spell], price[spell] = 0, 12
-    np.testing.assert_allclose(band(model, sales, price).mean(1), 110, atol=15)
+    sales[spell], price[spell] = random.integers(most + 1, size=len(sales[spell])), 12
+    sales[[120, 300]] = 0
+    low, median, _ = band(model, sales, price).mean(1)
+    assert low > 80
+    assert median == pytest.approx(110, abs=5)
 
 
 def test_a_closure_is_the_surer_the_more_often_it_was_seen(model, sales):

@@ -18,6 +18,7 @@ from pipelines.cli import main
 from pipelines.finetuning import sample, windows
 from pipelines.finetuning.scores import Estimate, Scores
 from pipelines.finetuning.tuning import first_within_noise
+from pipelines.finetuning.windows import TrainingWindows
 
 GOLDEN = Path(__file__).parents[2] / "golden" / "format_1"
 NORMAL = np.quantile(np.random.default_rng(0).normal(size=400_000), QUANTILES)
@@ -252,3 +253,13 @@ def test_what_one_period_does_to_all_series_counts_as_noise():
 @pytest.mark.parametrize(("noise", "chosen"), [(0.5, 2), (1.5, 1), (4, 0)])
 def test_weights_move_further_only_for_a_gain_beyond_the_noise(noise, chosen):
     assert first_within_noise([Estimate(gain, noise) for gain in (6, 8, 9)]) == chosen
+
+
+def test_windows_are_cut_on_the_clock_that_a_forecast_would_use():
+    hours = pd.date_range("2024-03-01", "2024-05-01", freq="h", tz="Europe/Berlin")
+    values = 100.0 * np.isin(hours.hour, range(8, 17)) + np.random.default_rng(0).normal(size=len(hours))
+    series = Series("office", hours[0].to_pydatetime(), "h", values)
+    batch = TrainingWindows([[series]], 48, 24, KairosConfig.preset("nano")).draw(
+        16, np.random.default_rng(0)
+    )
+    assert np.nanmax(np.abs(batch.history[:, 24:] - batch.history[:, :-24])) < 10
