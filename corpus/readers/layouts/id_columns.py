@@ -131,7 +131,8 @@ def log_ids(
         name
         for name in columns
         if PRODUCT_NAME.fullmatch(name) or (ID_NAME.fullmatch(name) and not PARTY_NAME.fullmatch(name))
-        if name not in partitions and _could_be_id(name, columns[name], name in numeric, True, options)
+        if name not in partitions
+        if _could_be_id(name, columns[name], name in numeric, not ID_NAME.fullmatch(name), options)
         if options.has_values or numeric - {name}
     ]
     for name in sorted(named, key=lambda name: bool(PLACE_NAME.fullmatch(name))):

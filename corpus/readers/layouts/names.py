@@ -50,9 +50,10 @@ TALLY_WORDS = {  # what adds up, and is 0 where nothing happened
     "sales", "sold", "units", "quantity", "qty", "demand", "orders", "revenue", "turnover", "amount", "count",
     "purchases", "bookings", "transactions", "tickets", "downloads", "signups", "visits", "visitors", "views",
     "pageviews", "clicks", "hits", "sessions", "calls", "menge", "anzahl", "umsatz", "absatz", "betrag",
-    "ventes", "quantité", "montant", "ventas", "cantidad", "unidades", "importe", "vendas", "quantidade",
+    "ventes", "quantité", "montant", "ventas", "cantidad", "unidades", "importe", "vendas", "money",
+    "spend", "cost", "quantidade",
 }  # fmt: skip
-VAGUE_WORDS = {"amount", "count"}  # tallies that instruments report too
+VAGUE_WORDS = {"amount", "count", "total"}  # tallies that instruments report too
 LEVEL_WORDS = {  # what is still there when nothing happens
     "price", "unitprice", "preis", "prix", "precio", "rate", "percent", "balance", "saldo", "stock",
     "inventory", "level", "temp", "temperature", "pressure", "humidity", "age", "rating", "lat", "latitude",
@@ -77,7 +78,7 @@ def is_level(name: str) -> bool:
 
 
 def is_tally(name: str) -> bool:
-    return not TALLY_WORDS.isdisjoint(words(name)) and not is_level(name)
+    return name.lower() == "total" or (not TALLY_WORDS.isdisjoint(words(name)) and not is_level(name))
 
 
 def leading(values: Sequence[str]) -> str:

@@ -33,8 +33,8 @@ from corpus.series import Series
 SPARSE_SERIES, SPARSE_TABLE = 1_000_000, 32_000_000
 THIN_OUT = "correct a stray stamp, cut series at long gaps with --max-gap, or choose a coarser --freq"
 SUM_THE_LOG = (
-    "the rows are a log, with several sales or events in a step; pass --aggregate sum (or count), with a "
-    "step such as --freq D"
+    "the rows are a log, with several sales or events in a step; pass --aggregate sum (or count, or mean), "
+    "with a step such as --freq D; --id-column names columns that tell series apart"
 )
 
 
