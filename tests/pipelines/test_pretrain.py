@@ -161,7 +161,7 @@ def test_a_lost_model_is_written_again_and_init_takes_an_unfinished_runs_checkpo
 def test_a_selection_and_weights_belong_to_the_run_and_it_continues_exactly(pretrain, corpus, tmp_path):
     family = Corpus.open(corpus).sql("SELECT min(family) AS name FROM series")["name"][0]
     weights = f"[mixture.family_weights]\n{family} = 5\n[mixture.frequency_weights]\nH = 2"
-    (tmp_path / "mix.toml").write_text(RECIPE.format(steps=20) + weights)
+    (tmp_path / "mix.toml").write_text(RECIPE.format(steps=20, validate_every=10) + weights)
     options = ("--recipe", tmp_path / "mix.toml", "--where", "item_id <> 'meter_3'")
     status, output = pretrain(*options)
     assert status == 0

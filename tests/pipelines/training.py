@@ -37,13 +37,14 @@ forecast_tokens = 2
 steps = {steps}
 batch_size = 7
 checkpoint_every = 10
-validate_every = 10
+validate_every = {validate_every}
 log_every = 5
 """
 
 
 def write_recipe(folder, steps):
-    (folder / "recipe.toml").write_text(RECIPE.format(steps=steps))
+    """A validation costs more than ten steps, so a long run has only five."""
+    (folder / "recipe.toml").write_text(RECIPE.format(steps=steps, validate_every=max(steps // 5, 10)))
     return str(folder / "recipe.toml")
 
 
