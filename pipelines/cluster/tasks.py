@@ -23,21 +23,24 @@ def map_tasks(
 ) -> Iterator[Returned]:
     """`function` of each item as a Ray Data job, in order of completion. The function is shipped once.
 
-    Each task holds `gpus` of a GPU, and sees only that one.
+    Each task holds `gpus` of a GPU, and sees only that one. Such tasks run on actors, since Ray would start
+    a process for each of them, and so load the model anew.
     """
     import ray
     from ray import cloudpickle
 
     wait_for_a_node()
     shipped = ray.put(function)
-    remaining = iter(items)
+    remaining, compute = iter(items), ray.data.TaskPoolStrategy(size=workers)
+    if gpus:
+        compute = ray.data.ActorPoolStrategy(min_size=1, max_size=workers, max_tasks_in_flight_per_actor=1)
     while chunk := [{"item": cloudpickle.dumps(item)} for item in islice(remaining, TASKS_PER_DATASET)]:
         outcomes = ray.data.from_items(chunk, override_num_blocks=len(chunk)).map_batches(
-            _run_block,
+            _BlockRunner if gpus else _run_block,
             fn_args=[[shipped]],
-            batch_size=None,
+            batch_size=1 if gpus else None,  # a block has one item, and Ray asks for a size with GPUs
             batch_format="pyarrow",
-            compute=ray.data.TaskPoolStrategy(size=workers),
+            compute=compute,
             num_cpus=1,
             num_gpus=gpus,
         )
@@ -69,3 +72,8 @@ def _run_block(block: Any, shipped: list[Any]) -> Any:
             logging.getLogger(__name__).exception("task failed")
             outcomes.append(cloudpickle.dumps((None, error)))
     return pa.table({"outcome": pa.array(outcomes, pa.large_binary())})
+
+
+class _BlockRunner:
+    def __call__(self, block: Any, shipped: list[Any]) -> Any:
+        return _run_block(block, shipped)

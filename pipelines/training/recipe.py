@@ -83,7 +83,8 @@ def resolve_recipe(*layers: Tables, corpus_mixture: dict[str, Any], init: Kairos
     elif model != init and (preset or changes):
         raise UserError("--init sets the model's shape: leave out --model and the recipe's [model] table")
     else:
-        model, defaults = init, FINE_TUNING
+        # What `kairos finetune` fitted to its weights does not hold for others.
+        model, defaults = init.model_copy(update={"band_scale": 1.0, "flip": True}), FINE_TUNING
     return Recipe.model_validate({"model": model, **merged({"mixture": corpus_mixture}, defaults, asked)})
 
 

@@ -1,5 +1,6 @@
 """Devices, room on a cluster, and how long a run waits for its workers."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import yaml
 from corpus import UserError
 from kairos import devices
 from pipelines.cli import main
-from pipelines.cluster import gpu_share, usable_gpus
+from pipelines.cluster import gpu_share, map_tasks, usable_gpus
 from pipelines.training import ray_train
 from pipelines.training.placement import Placement
 from tests.pipelines.training import ROOT, write_table
@@ -57,6 +58,14 @@ def test_a_gpu_that_only_ray_counts_is_not_used(ray_instance, capsys):
     assert "torch cannot use" in capsys.readouterr().err
     with pytest.raises(UserError, match="Ray counts a GPU, but torch cannot"):
         usable_gpus("cuda")
+
+
+@pytest.mark.ray
+def test_tasks_that_ask_for_a_gpu_get_one_and_share_a_process(ray_instance):
+    found = list(
+        map_tasks(lambda item: (item, os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"]), range(3), gpus=1)
+    )
+    assert sorted(found) == [(item, found[0][1], "0") for item in range(3)]
 
 
 def test_each_outage_may_last_ten_minutes(monkeypatch):

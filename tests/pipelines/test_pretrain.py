@@ -11,7 +11,7 @@ import torch
 from corpus import Corpus
 from corpus.files.folder import Folder
 from corpus.files.lock import exclusive
-from kairos import Forecaster
+from kairos import Forecaster, KairosConfig
 from kairos.config import PRESETS
 from kairos.training.metrics_log import read_metrics
 from kairos.training.step import Trainer
@@ -19,7 +19,7 @@ from pipelines.building import build
 from pipelines.cli import main
 from pipelines.recipes import read_recipe
 from pipelines.training.pretrain import make_job
-from pipelines.training.recipe import NANO
+from pipelines.training.recipe import NANO, resolve_recipe
 from pipelines.training.stream import Stream
 from tests.pipelines.training import RECIPE, ROOT, train_without_ray, write_recipe, write_table
 
@@ -265,3 +265,8 @@ def test_the_shipped_recipes_are_the_papers(corpus, name):
 def test_the_one_hour_recipe_builds_on_nano(corpus):
     recipe = make_job(Corpus.open(corpus), "unused", read_recipe(str(ROOT / "recipes/one-hour.toml"))).recipe
     assert (recipe.model.width, recipe.model.seasonal_anchors, recipe.train.optimizer) == (96, True, "muon")
+
+
+def test_init_leaves_behind_what_fine_tuning_fitted_to_the_old_weights():
+    tuned = KairosConfig.preset("nano", band_scale=1.4, flip=False)
+    assert resolve_recipe(corpus_mixture={}, init=tuned).model == KairosConfig.preset("nano")
