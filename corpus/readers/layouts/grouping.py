@@ -54,6 +54,8 @@ class Grouping:
     @cached_property
     def firsts(self) -> np.ndarray:
         """The row of each id's first stamp."""
+        if self.when is None and not self.in_runs:  # an id begins where the codes reach a new high
+            return np.searchsorted(np.maximum.accumulate(self.codes), np.arange(self.count, dtype=np.int32))
         return self.rows(self.edges[:-1])
 
     @cached_property

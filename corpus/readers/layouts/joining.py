@@ -123,7 +123,7 @@ def _census(
             if len(table):
                 names, grouping = ids_of(table, roles.ids)
                 held = np.array([numbers.setdefault(name, len(numbers)) for name in names.to_pylist()])
-                survey.add(table, held, grouping)
+                survey.add(table, held, grouping.codes)
                 counts = np.pad(counts, (0, len(numbers) - len(counts)))
                 counts[held] += np.diff(grouping.edges)
                 held = np.array([*holders.get((at, block), ()), held.min(), held.max()])

@@ -30,13 +30,12 @@ class Survey:
         self.columns = [*roles.ids, *[*roles.time, *[self.column] * (not roles.count)] * self.wanted]
         self.sample, self.ends = list[pa.Table](), list[pa.Table]()
 
-    def add(self, table: pa.Table, numbers: np.ndarray, grouping: Grouping) -> None:
-        """The block's i-th id came numbers[i]-th in the whole table."""
+    def add(self, table: pa.Table, numbers: np.ndarray, codes: np.ndarray) -> None:
+        """Row i has the id that came numbers[codes[i]]-th in the whole table."""
         if not self.wanted:
             return
-        if len(chosen := np.flatnonzero(numbers % self.stride == 0)):
-            places = map(np.arange, grouping.edges[chosen], grouping.edges[chosen + 1])
-            self.sample.append(table.take(grouping.rows(np.concatenate(list(places)))))
+        if (chosen := numbers % self.stride == 0).any():
+            self.sample.append(table.filter(chosen.take(codes)))
         columns, roles = as_columns([table.drop_columns(self.roles.ids)]), replace(self.roles, ids=())
         with suppress(UserError):  # reading will name the cell
             for rows in in_either_order(lambda each: data_rows(columns, each, (), [], roles), self.options):

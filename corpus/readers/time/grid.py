@@ -13,7 +13,7 @@ from corpus.errors import UserError
 from corpus.readers.cells import BadCell
 from corpus.readers.options import LeftOut, ReadOptions
 from corpus.readers.time import frequency
-from corpus.readers.time.calendars import DAY
+from corpus.readers.time.calendars import DAY, open_times
 from corpus.readers.time.parsing import Stamps
 from corpus.readers.time.steps import (
     RESAMPLE,
@@ -221,10 +221,10 @@ def _parts(
     for number, (low, high) in enumerate(pairwise(edges), 1):
         own, shift = stamps[low:high], int(grid.cells[low])
         first = grid.first + shift * step
-        if shift and (calendar or not step or stamps.offset is not None) and not stamps.counted:
-            whole = Series(
-                "", origin.moment(0, grid.first), freq, own.wall, end=own.moment(0), calendar=calendar
-            )
+        if shift and calendar:
+            first = int(open_times(calendar, step, grid.first, np.array([shift])).astype(np.int64)[0])
+        elif shift and (not step or stamps.offset is not None) and not stamps.counted:
+            whole = Series("", origin.moment(0, grid.first), freq, own.wall, end=own.moment(0))
             first = pd.DatetimeIndex(frequency.stamps(whole, shift, 1)).tz_localize(None).asi8[0]
         stray = None if grid.stray is None else grid.stray[low:high]
         part = grid

@@ -292,8 +292,9 @@ def test_for_a_forecast_a_late_series_reaches_the_end_and_one_that_is_long_over_
         (orders(events(4, end="2024-04-17")), {"freq": "W", "aggregate": "sum"}),
         (orders(events(4)), {"freq": "D", "aggregate": "count"}),
         (readings(a=100, b=100, late=97), {"future_rows": 7}),
+        (readings(a=100, b=100, c=100).assign(v=lambda rows: rows.v.where(rows.v < 90)), {}),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_pieces_and_files_share_the_whole_tables_end(tmp_path, read_text, read_pieces, table, options):
     whole = read_text(csv(table), **options)
