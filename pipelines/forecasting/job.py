@@ -94,6 +94,8 @@ class Job:
         """Stop at a bad series or file, unless the user has said to go on."""
         if tally.skipped and not self.skip_bad:
             name, reason = tally.skipped[0]
+            if "--aggregate" in reason:  # the table is a log, and its other series are no better
+                raise UserError(reason)
             raise UserError(f"cannot forecast {name!r}: {reason}. To go on without it, pass --skip-bad")
 
     def cases(self, model: Model, batch: Batch, tally: Tally) -> Iterator[Case]:

@@ -219,6 +219,18 @@ def test_ids_that_the_reader_refuses_are_skipped_unless_they_are_many(shops, poi
     assert forecast("seasonal-naive", "g.csv", "--skip-bad") == 1
 
 
+def test_a_log_is_told_to_be_resampled_and_not_to_be_skipped(shops, capsys):
+    minutes = np.random.default_rng(0).integers(1, 900, 90).cumsum()
+    stamps = pd.Timestamp("2024") + pd.to_timedelta(minutes, "min")
+    pd.DataFrame(
+        {"ordered": stamps, "product": ["mug", "lamp", "sofa"] * 30, "quantity": minutes % 5 + 1}
+    ).to_csv("history.csv", index=False)
+    assert forecast("seasonal-naive", "f.csv") == 1
+    message = capsys.readouterr().err
+    assert "--aggregate sum" in message
+    assert "--skip-bad" not in message
+
+
 def test_a_fault_of_the_whole_job_is_not_skipped(model, capsys):
     assert forecast(model, "f.csv", "--holidays", "Atlantis", "--skip-bad") == 1
     assert capsys.readouterr().err.startswith("error: no holidays are known")
