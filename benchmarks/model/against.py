@@ -29,7 +29,6 @@ def cases() -> dict[str, Callable[[], object]]:
 
     import synth
     from kairos import Forecaster, KairosConfig, KairosModel
-    from kairos.model.scaling import Scale
     from kairos.training.memory import keep_freed_memory
     from kairos.training.settings import TrainSettings
     from kairos.training.step import Trainer
@@ -42,7 +41,9 @@ def cases() -> dict[str, Callable[[], object]]:
         off = {} if whole else dict.fromkeys(ADDITIONS & set(KairosConfig.model_fields), False)
         torch.manual_seed(0)
         made, history = KairosModel(KairosConfig.preset(preset, **off)), torch.tensor(data[::8, :2048])
-        segments = made.segments(Scale.of(history).standardise(history))
+        segments = made.segments(
+            (history - history.mean(1, keepdim=True)) / (history.std(1, keepdim=True) + 1e-9)
+        )
         with torch.no_grad():
             for _ in range(100):
                 load = made.tokenizer.route(*segments).load
@@ -52,9 +53,9 @@ def cases() -> dict[str, Callable[[], object]]:
     def steps(whole: bool) -> Callable[[], object]:
         settings = TrainSettings(batch_size=STEP_BATCH, optimizer="muon", sharpness_power=0.5)
         trainer = Trainer(model("nano", whole), settings)
+        unused = {name: {} for name in ("sources", "covariates", "companions", "names")}  # of any release
         batches = [
-            SimpleNamespace(history=data[:, :c], target=data[:, c : c + h], sources={}, covariates={})
-            for c, h in SHAPES
+            SimpleNamespace(history=data[:, :c], target=data[:, c : c + h], **unused) for c, h in SHAPES
         ]
         return lambda: [trainer.step(0, batch) for batch in batches]
 
