@@ -36,6 +36,7 @@ class Future:
         self.extended: set[str] = set()  # ids
         self.readings: list[Stamps] = []  # two where only the history tells whether the day comes first
         self.numbers: dict[str, np.ndarray] = {}
+        self.latest: tuple[object, np.ndarray, pd.Index] | None = None  # ids mostly share their stamps
         self.known = tuple(
             name
             for name, column in columns.items()
@@ -163,16 +164,19 @@ class Future:
         rows = self.rows_of.get(target.origin.key, self.rows_of.get(""))
         if rows is None:
             raise UserError(f"{self.name} has no rows for {target.origin.key!r}")
-        wanted = frequency.stamps(target, first - 1, count + 1)
-        steps = max(
-            (self._steps(wanted, each[rows]) for each in self.readings), key=lambda steps: len(set(steps))
-        )
-        return rows, steps, wanted
+        readings = [each[rows] for each in self.readings]
+        grid = repr(target.start), repr(target.end), target.freq, target.steps, target.calendar, first, count
+        key = grid, [(each.wall.tobytes(), each.instants.tobytes()) for each in readings]
+        if not self.latest or self.latest[0] != key:
+            wanted = frequency.stamps(target, first - 1, count + 1)
+            steps = max((self._steps(wanted, each) for each in readings), key=lambda steps: len(set(steps)))
+            self.latest = key, steps, wanted
+        return rows, *self.latest[1:]
 
     def _rows(self, target: Series, horizon: int) -> tuple[np.ndarray, np.ndarray]:
         """The target's rows within the horizon, and the step of each."""
         rows, steps, wanted = self._places(target, len(target.values), horizon)
-        if len(absent := np.setdiff1d(np.arange(horizon), steps)):
+        if len(absent := np.flatnonzero(np.bincount(steps[steps >= 0], minlength=horizon) == 0)):
             raise UserError(
                 f"{self.name} has no row for {target.item_id!r} at {wanted[absent[0] + 1]}: it lacks "
                 f"{len(absent)} of the {horizon} steps from {wanted[1]} to {wanted[-1]}"
