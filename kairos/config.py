@@ -15,18 +15,20 @@ Intervention = Literal["uniform-routing", "shuffled-routing", "shuffled-spectra"
 
 PRESETS: dict[str, dict[str, Any]] = {
     "nano": {
-        "width": 64,
+        "width": 96,
         "heads": 2,
         "head_size": 32,
-        "feed_forward": 192,
+        "feed_forward": 240,
         "encoder_layers": 2,
         "decoder_layers": 2,
-        "context": 4224,
-        "patch_sizes": (96, 192, 384),
+        "context": 4096,
+        "strides": (1, 8, 96),
+        "patch_sizes": (24, 48, 96),
         "forecast_patch": 48,
         "forecast_tokens": 16,
         "rope_base": 200.0,
         "seasonal_anchors": True,
+        "coarse_anchors": True,
         "covariates": True,
         "summary": True,
         "adjustments": True,
@@ -57,7 +59,10 @@ class KairosConfig(BaseModel):
     feed_forward: PositiveInt = 1024
     encoder_layers: PositiveInt = 4
     decoder_layers: PositiveInt = 4
-    context: PositiveInt = 2048
+    context: PositiveInt = 2048  # the newest points, which set the scale and are measured one by one
+    # Ours. The encoder reads the last `span` means of each stride's length. Without strides, the context.
+    strides: tuple[PositiveInt, ...] = ()
+    span: PositiveInt = 192
 
     patch_sizes: tuple[PositiveInt, ...] = Field((32, 64, 128), min_length=1)
     null_experts: int = Field(2, ge=0)
@@ -73,6 +78,7 @@ class KairosConfig(BaseModel):
     forecast_tokens: PositiveInt = 2
     forecast_patch: PositiveInt = 64
     seasonal_anchors: bool = False  # ours, not the paper's
+    coarse_anchors: bool = False  # with seasonal anchors: those of the means at the second stride too
     covariates: bool = False  # ours too: the model can use covariates and related series
     summary: bool = False  # ours: trends, bands and tails from measures of the history (summary/)
     adjustments: bool = False  # ours: for codes, faults, new levels, curves and gaps (forecasting/adjusting/)
@@ -91,6 +97,21 @@ class KairosConfig(BaseModel):
     @property
     def segment(self) -> int:
         return self.patch_sizes[-1]
+
+    @property
+    def stride_points(self) -> int:
+        """`span`, in whole segments."""
+        return self.span + -self.span % self.segment
+
+    @property
+    def anchor_stride(self) -> int:
+        """That of the coarse anchors, or 1 without any."""
+        return self.strides[1] if self.seasonal_anchors and self.coarse_anchors else 1
+
+    @property
+    def lookback(self) -> int:
+        """All the points that a forecast reads."""
+        return max(self.context, self.stride_points * max(self.strides, default=0))
 
     @property
     def experts(self) -> int:
@@ -116,7 +137,14 @@ class KairosConfig(BaseModel):
     def _consistent(self) -> Self:
         if any(coarse <= fine or coarse % fine for fine, coarse in pairwise(self.patch_sizes)):
             raise ValueError("each of patch_sizes must be a larger multiple of the one before")
-        if self.context % self.segment:
+        if self.strides[:1] not in ((), (1,)) or any(b <= a or b % a for a, b in pairwise(self.strides)):
+            raise ValueError("strides must start with 1, and each be a larger multiple of the one before")
+        if self.coarse_anchors and (len(self.strides) < 2 or self.forecast_patch % self.strides[1]):
+            raise ValueError(
+                "coarse_anchors needs a second stride that divides forecast_patch: change `strides`, "
+                "or set `coarse_anchors = false`"
+            )
+        if self.context % self.segment and not self.strides:
             raise ValueError(f"context must be a multiple of the largest patch, {self.segment}")
         if not self.null_experts < self.top_k <= self.experts:
             raise ValueError(

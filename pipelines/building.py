@@ -13,14 +13,17 @@ from corpus.build.settings import BuildSettings
 from corpus.files.folder import Folder
 from corpus.files.overlap import refuse_overlap
 from corpus.files.stores import FIRST_CONTACT
+from corpus.sampling.mixture import MixtureSettings
 from corpus.store.manifest import Manifest
 from corpus.tasks import MapTasks
 from pipelines import synthetic
 from pipelines.tasks import announce, task_runner
 from pipelines.terminal import duration, progress, say
 from synth import SynthSettings
+from synth.settings import DEFAULT_WEIGHTS
 
 LINES_SHOWN, NOTES_SHOWN = 12, 3
+GROUPS_ALONE = 0.01  # of the windows, without real data: those with covariates take five times as long
 
 
 class BuildRecipe(BuildSettings):
@@ -36,6 +39,10 @@ def plan(
         refuse_overlap(folder.path, source.location)
     published(folder)  # a wrong output is refused before the sources are read
     made = settings.synthetic
+    if made.series and made.families == DEFAULT_WEIGHTS:
+        suited = {"length_power": 0.5} | ({} if settings.datasets else {"group_share": GROUPS_ALONE})
+        mixture = MixtureSettings(**suited | settings.mixture.model_dump(exclude_unset=True))
+        settings = settings.model_copy(update={"mixture": mixture})
     generated = (synthetic.dataset(made), synthetic.blocks(made)) if made.series or made.group_count else None
     return plan_build(settings, generated, on_progress)
 

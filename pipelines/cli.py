@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import sys
+import time
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -34,12 +35,13 @@ class Parser(argparse.ArgumentParser):
 
 def run_command(name: str, arguments: Sequence[str]) -> int:
     """Run one subcommand and return its exit status. Only that command's modules are imported."""
+    started = time.time()
     try:
         with importing():
             command = importlib.import_module(f"pipelines.commands.{name}")
         parser = Parser(prog=f"kairos {name}", description=COMMANDS[name])
         command.add_arguments(parser)
-        return command.run(parser.parse_args(arguments)) or 0
+        return command.run(parser.parse_args(arguments, argparse.Namespace(started=started))) or 0
     except KeyboardInterrupt:
         print("interrupted: run the same command to continue", file=sys.stderr)
         return 130

@@ -1,5 +1,6 @@
 """Augmentations of training windows. What happens to a window depends on its key alone."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
@@ -61,25 +62,32 @@ def is_mixed(keys: np.ndarray, settings: AugmentSettings) -> np.ndarray:
 
 
 def distort(
-    windows: np.ndarray, keys: np.ndarray, partners: np.ndarray, boundary: int, settings: AugmentSettings
+    windows: Sequence[np.ndarray] | np.ndarray,
+    keys: np.ndarray,
+    partners: np.ndarray,
+    boundary: np.ndarray | int,
+    settings: AugmentSettings,
 ) -> None:
-    """Apply the other augmentations in place to float64 [windows, time], NaN where missing.
+    """Apply the other augmentations in place to float64 windows, which are NaN where missing.
 
-    Columns before `boundary` are history. Mixup takes a window's partner from the rows `partners`.
+    A window's points before its `boundary` are history. Mixup takes its partner from the rows `partners`.
     """
+    before = np.broadcast_to(boundary, len(keys)).tolist()
 
     def chosen(name: str, numbers: int) -> list[tuple[int, np.ndarray]]:
         rows = np.flatnonzero(_uniform(keys, name, 1)[:, 0] < getattr(settings, name))
         return list(zip(rows.tolist(), _uniform(keys[rows], name, 1 + numbers)[:, 1:], strict=True))
 
     for row, partner, u in [(row, windows[partners[row]].copy(), u) for row, u in chosen("mixup", 1)]:
-        _mix(windows[row], partner, u[0] / 2)
+        shift = before[row] - before[partners[row]]
+        window, partner = windows[row][max(shift, 0) :], partner[max(-shift, 0) :]
+        _mix(window[: len(partner)], partner[: len(window)], u[0] / 2)
     for name, change in (("amplitude_modulation", _modulate), ("censoring", _censor), ("spikes", _spike)):
         for row, u in chosen(name, 12):
             if len(span := _observed_span(windows[row])) > 1:
                 change(span, u)
     for row, u in chosen("missing_spans", 6):
-        _blank(_observed_span(windows[row, :boundary]), u)
+        _blank(_observed_span(windows[row][: before[row]]), u)
     for row, _ in chosen("sign_flip", 0):
         np.negative(windows[row], out=windows[row])
 

@@ -27,16 +27,23 @@ Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 # These stand for series that are short, so beside other families they have at most so many points.
 SHORT_LENGTHS = {"growth": 64, "business": 192, "sales": 3072, "walks": 3072}
-SERIES_PER_GROUP = 10  # 50,000 series bring 5,000 groups, of which the default recipe sees each 2 or 3 times
+SERIES_PER_GROUP = 40  # groups get one draw in a hundred, so a few serve a long run
+# Shares of the series. Short ones cost little and are soon learnt by heart, so there are many of them; the
+# mix draws a series by the square root of its length, which gives the last four 8% of the windows each.
 DEFAULT_WEIGHTS = {
-    "calendar": 0.28,
-    "composite": 0.06,
-    "gaussian_process": 0.07,
-    "growth": 0.18,
-    "industrial": 0.03,
-    "intermittent": 0.09,
-    "regimes": 0.09,
-    "seasonal_arima": 0.20,
+    "weather": 14.0,
+    "calendar": 9.0,
+    "telemetry": 9.0,
+    "seasonal_arima": 4.0,
+    "intermittent": 2.0,
+    "composite": 1.5,
+    "gaussian_process": 1.0,
+    "regimes": 1.0,
+    "industrial": 0.5,
+    "sales": 13.0,
+    "walks": 13.0,
+    "business": 60.0,
+    "growth": 90.0,
 }
 
 
@@ -62,7 +69,7 @@ class SynthSettings(BaseModel):
 
     series: int = Field(default=0, ge=0, le=2**40)
     groups: int | None = Field(default=None, ge=0, le=2**40)  # besides the series; see `group_count`
-    length: Length = 6144
+    length: Length = 24_576  # nearly three years of hours, so that a model can learn to use two
     seed: int = Field(default=0, ge=0, lt=2**64)
     families: dict[Family, Weight] = DEFAULT_WEIGHTS  # shares of the series; a list means equal shares
     lengths: dict[Family, Length] = {}  # exceptions to `length`

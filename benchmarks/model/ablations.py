@@ -25,12 +25,19 @@ from pipelines.options import positive
 
 Settings = dict[str, Any]  # of a recipe, by dotted name
 
-SIZES = {"width", "heads", "head_size", "feed_forward", "encoder_layers", "decoder_layers"}
+PAPER_SIZES = {
+    "width": 64,
+    "heads": 2,
+    "head_size": 32,
+    "feed_forward": 192,
+    "encoder_layers": 2,
+    "decoder_layers": 2,
+}
 TIMES = 4  # the suite's windows
 
 
 def runs(paper: bool) -> dict[str, Settings]:
-    """Nano's default recipe, or the paper's model with nano's sizes and optimiser."""
+    """Nano's default recipe, or the paper's model at a small size and with nano's optimiser."""
     config = KairosConfig() if paper else KairosConfig.preset("nano")
     changes: dict[str, Settings] = {
         **{f"full-seed-{seed}": {"train.seed": seed} for seed in range(3)},
@@ -41,15 +48,11 @@ def runs(paper: bool) -> dict[str, Settings]:
         },
         "standard-rope": {"model.modulate_frequencies": False, "model.calibrate_positions": False},
     }
-    if not paper:
-        return changes | {
-            "no-tiers": {"mixture.tier_weights": [1] * 5},
-            "no-synthetic": {"mixture.synthetic_share": 0},
-            "no-anchors": {"model.seasonal_anchors": False},
-        }
+    if not paper:  # benchmarks.training.ladder has the ablations of our additions and of the data
+        return changes
     changes["equal-loads"] = {"model.target_loads": [1] * config.experts}
     changes["faster-drope"] = {"train.drope_learning_rate": 1e-3}
-    model = {f"model.{k}": v for k, v in config.model_dump(exclude=SIZES, exclude_none=True).items()}
+    model = {f"model.{k}": v for k, v in (config.model_dump(exclude_none=True) | PAPER_SIZES).items()}
     return {name: model | each for name, each in changes.items()}
 
 

@@ -1,6 +1,6 @@
 """Time a finished recipe from the start of `kairos pretrain`, then score it on the benchmarks.
 
-    python -m benchmarks.model.accuracy CORPUS DATA --out RUN [--recipe recipes/one-hour.toml]
+    python -m benchmarks.model.accuracy CORPUS DATA --out RUN [--recipe FILE]
 
 CORPUS is built from benchmarks.corpus.recipe. Choose settings on the validation suite, never with this.
 """

@@ -25,7 +25,9 @@ import synth
 from corpus import Corpus, read_series
 from kairos import Forecaster, KairosConfig, KairosModel
 from kairos.devices import choose_device
+from kairos.precision import tf32
 from kairos.training.metrics_log import read_metrics
+from kairos.training.preparing import prepare
 from kairos.training.settings import TrainSettings
 from kairos.training.step import Trainer
 from pipelines import demo
@@ -37,7 +39,6 @@ from pipelines.training.recipe import NANO
 
 CONTEXT, HORIZON = 2048, 96
 TOLERANCE = 2e-3  # relative; float32 sums in another order differ by about a hundredth of this
-PILOT_STEPS = 28  # each of nano's shapes twice to warm up, and twice to be timed
 
 
 def windows(count: int, covariates: bool = False) -> SimpleNamespace:
@@ -54,11 +55,12 @@ def windows(count: int, covariates: bool = False) -> SimpleNamespace:
 
 
 def trainer_for(
-    preset: str, device: torch.device, batch: int, precision: str, masked: bool = True
+    preset: str, device: torch.device, batch: int, precision: str, masked: bool = True, compiled: bool = False
 ) -> Trainer:
     torch.manual_seed(0)
     settings = (NANO["train"] if preset == "nano" else {}) | {"batch_size": batch, "precision": precision}
-    trainer = Trainer(KairosModel(KairosConfig.preset(preset)).to(device), TrainSettings(**settings))
+    model = KairosModel(KairosConfig.preset(preset)).to(device)
+    trainer = Trainer(model, TrainSettings(**settings, compile=compiled))
     trainer.objective.static = masked  # as on a GPU, also when this is a rehearsal
     return trainer
 
@@ -106,26 +108,24 @@ def peak(device: torch.device, precision: str) -> float:
     """FLOP/s of a large matrix product: what this card gives in practice, which is below its data sheet."""
     size = 8192 if device.type == "cuda" else 512
     matrix = torch.randn(size, size, device=device, dtype=torch.bfloat16 if precision == "bf16" else None)
-    return 2 * size**3 / min(seconds_each(lambda: matrix @ matrix.T, 1, 0.02) for _ in range(10))
+    with tf32(precision == "tf32"):
+        return 2 * size**3 / min(seconds_each(lambda: matrix @ matrix.T, 1, 0.02) for _ in range(10))
 
 
 def speed(preset: str, device: torch.device, size: int, precision: str, compiled: bool = False) -> None:
     trainer, batch, cuda = trainer_for(preset, device, size, precision), windows(size), device.type == "cuda"
+    batch = prepare(batch, trainer.model.config, trainer.settings.origins)
     with FlopCounterMode(display=False) as counter:
         trainer.step(0, batch)
-    if compiled:  # a graph's outputs are overwritten by its next replay, so the batch must be one pass
-        trainer.micro_batch_size = size
-        trainer._forward = torch.compile(trainer.objective, mode="reduce-overhead")
+    trainer = trainer_for(preset, device, size, precision, compiled=True) if compiled else trainer
     if cuda:
         torch.cuda.reset_peak_memory_stats()
 
     def step() -> torch.Tensor:
-        if compiled:
-            torch.compiler.cudagraph_mark_step_begin()
         return trainer.step(1, batch).skipped
 
     started = time.perf_counter()
-    seconds = seconds_each(step, 4 if cuda else 1, 2 if cuda else 0)  # CUDA graphs replay from the third step
+    seconds = seconds_each(step, 2 if cuda else 1, 2 if cuda else 0)
     if step().item():
         raise ArithmeticError("the gradient is not finite")
     memory = f", {torch.cuda.max_memory_allocated() / 2**30:.1f} GiB" if cuda else ""
@@ -153,30 +153,23 @@ def compiled_speed(preset: str, device: torch.device, size: int, precision: str,
 
 
 def learn(args: argparse.Namespace, out: Path, deadline: float) -> None:
-    """Train for as many steps as a pilot run says will fit, then score."""
+    """Train the size that the time allows, then score."""
     build = demo.build_arguments(out)
     if not args.corpus and run_command("build", [*build, "--no-ray"]):
         raise RuntimeError("the build failed")
     corpus, compute = Corpus.open(args.corpus or out / "corpus"), Compute(device=args.device, ray=False)
 
-    def train(name: str, steps: int) -> list[dict[str, float]]:
-        settings = {"steps": steps, "batch_size": args.batch_size, "validate_every": steps}
-        settings["log_every"] = PILOT_STEPS // 2
-        recipe = {"model": {"preset": args.models[0]}, "train": settings}
-        pretrain(corpus, make_job(corpus, str(out / name), recipe), compute)
-        return read_metrics(str(out / name))
-
-    started, last = time.monotonic(), train("pilot", PILOT_STEPS)[-1]
-    left = deadline - time.monotonic() - (time.monotonic() - started)  # the run has the pilot's overhead too
-    steps = max(1, int(left / (last["seconds"] / last["steps"])))
-    waiting = np.mean([row["data_wait_share"] for row in train("run", steps)])
+    budget = {"hours": max(deadline - time.monotonic(), 10) / 3600}
+    pretrain(corpus, make_job(corpus, str(out / "run"), {"budget": budget}), compute)
+    rows = read_metrics(str(out / "run"))
+    waiting = np.mean([row["data_wait_share"] for row in rows])
     forecaster, results = Forecaster.load(out / "run", args.device), []
     for kind, (_, season, horizon) in demo.FREQUENCIES.items():
         series = [one.values for one in read_series(out / f"data/held_out/{kind}.parquet")]
         results.append(score_last_points(forecaster.predict, series, horizon, season))
     scores = aggregate(results)
     print(
-        f"{args.models[0]:5} after {steps:,} steps, {waiting:.0%} of the time waiting for data: MASE "
+        f"after {rows[-1]['step']:,} steps, {waiting:.0%} of the time waiting for data: MASE "
         f"{scores['MASE']:.3f} and CRPS {scores['CRPS']:.3f} of seasonal naive's; see {out / 'run'}"
     )
 
@@ -187,7 +180,7 @@ def main() -> int:
     )
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--minutes", type=float, default=15)
-    parser.add_argument("--models", nargs="+", default=["nano", "mini", "base"], help="the first is trained")
+    parser.add_argument("--models", nargs="+", default=["nano", "mini", "base"])
     parser.add_argument("--batch-size", type=int, default=128, help="default: one GPU's share in the paper")
     parser.add_argument("--corpus", help="it must not hold the M3 and Tourism series, which are scored")
     parser.add_argument("--out", type=Path, help="a new folder (default: a temporary one, which is kept)")

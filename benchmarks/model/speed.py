@@ -29,7 +29,7 @@ def balanced(preset: str, history: torch.Tensor) -> KairosModel:
     torch.manual_seed(0)
     model = KairosModel(KairosConfig.preset(preset, balance_rate=1.0)).to(history.device)
     for _ in range(100):
-        model.tokenizer.router.balance(model.tokenizer.route(*model.segments(history)).load)
+        model.tokenizer.router.balance(model.tokenizer.route(*model.segments([history])).load)
     return model
 
 

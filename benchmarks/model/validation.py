@@ -40,7 +40,7 @@ IN_FEV = ("epex_de", "gefcom12_load", "gefcom12_temp", "gefcom12_wind", "walmart
 VALUE_COLUMNS = {"ms_cloud_minutely": ["Value"], "vic_electricity": ["Demand"]}
 LEFT_OUT = ("Flagstaff Station",)  # probably the sensor behind a series of M4 Hourly, in GIFT-Eval
 WINDOWS = {"short": 192, "medium": 48, "long": 48}
-HISTORY = 8192
+HISTORY = 18_432  # all that our family reads
 
 
 def read_dataset(folder: Path, cache: Path) -> list[np.ndarray]:

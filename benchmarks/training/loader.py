@@ -27,9 +27,9 @@ import zarr
 from corpus import Corpus
 from corpus.store.catalog import read_catalog
 from pipelines import cluster
+from pipelines.training.job import TrainingJob
 from pipelines.training.pretrain import make_job
 from pipelines.training.stream import Stream
-from pipelines.training.worker import TrainingJob
 from synth.augment import AugmentSettings
 
 WINDOW, BATCH, LATENCY_MS = 2176, 512, 20

@@ -34,10 +34,10 @@ from pipelines.forecasting.models import ForecastSettings, Model
 from pipelines.mixing.recipe_file import learnt_settings, toml_lines
 from pipelines.mixing.search import ROUNDS, Estimate, Sources, search
 from pipelines.mixing.target import Target
+from pipelines.training.job import initial_model
 from pipelines.training.pretrain import make_job
 from pipelines.training.recipe import Tables
 from pipelines.training.stream import Stream
-from pipelines.training.worker import initial_model
 
 # The search sees half of each dataset's series. Each task is (dataset, horizon, season, windows).
 TASKS = {

@@ -78,7 +78,7 @@ def run_build(out: str, plan: BuildPlan, map_tasks: MapTasks = map, drop: Collec
             leak_status="checked" if plan.benchmarks.records else "unchecked",
             checked_against=plan.benchmarks.records,
             tiers=plan.settings.tiers.model_dump(mode="json"),
-            mixture=plan.settings.mixture.model_dump(mode="json"),
+            mixture=plan.settings.mixture.recorded(),
             recipe=plan.recipe,
             datasets=datasets,
             parts=tuple(sorted((parts[part.id] for part in stored), key=lambda part: part.dataset)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -23,6 +23,12 @@ class MixtureSettings(BaseModel):
     tier_weights: tuple[Weight, Weight, Weight, Weight, Weight] = (1.0, 0.85, 0.7, 0.5, 0.3)
     dataset_power: float = Field(0.5, ge=0, le=1)  # a dataset weighs its size to this power
     dataset_cap: float = Field(0.1, gt=0, le=1)  # its size counts up to this share of all real points
+    # A generated series weighs its length to this power. A corpus that records none was built with 0.
+    length_power: float = Field(0.0, ge=0, le=1)
+
+    def recorded(self) -> dict[str, Any]:
+        """For a manifest, whose fingerprint a setting that is not in use must leave as it was."""
+        return self.model_dump(mode="json", exclude=None if self.length_power else {"length_power"})
 
 
 class RunMixture(MixtureSettings):
@@ -83,8 +89,8 @@ def mixture_of(
     A real dataset weighs min(size, cap) ** power, times its own weight. That is spread over its cells
     by size, and multiplied by the weights of tier and frequency. Tiers multiply and hold no fixed quota, so
     that a tier of three series is not repeated for a third of the run. Of the synthetic draws, `group_share`
-    goes to the targets of groups; within each of the two kinds, all series are equally likely. The families'
-    weights multiply the result, and leave the synthetic share as it is.
+    goes to the targets of groups, which are equally likely; any other series weighs length ** length_power.
+    The families' weights multiply the result, and leave the synthetic share as it is.
     """
     settings = settings or MixtureSettings(**manifest.mixture)
     number = {dataset.name: index for index, dataset in enumerate(manifest.datasets)}
@@ -102,7 +108,8 @@ def mixture_of(
     tier_weight = np.array(settings.tier_weights)[tier]
     real = _normalised(weight * tempered * weighted / np.maximum(dataset_size, 1) * tier_weight * factor)
     grouped = np.array([part.covariates > 0 for part in manifest.parts], bool)[part]
-    alone, in_groups = (_normalised(weight * series * synthetic * kind) for kind in (~grouped, grouped))
+    by_length = ~grouped * (points / series) ** settings.length_power
+    alone, in_groups = (_normalised(weight * series * synthetic * kind) for kind in (by_length, grouped))
     made = _normalised(_blend(alone, in_groups, settings.group_share) * factor)
     share = _blend(real, made, settings.synthetic_share)
 

@@ -26,23 +26,20 @@ class Framing:
 
 def read_windows(
     corpus: Corpus, visits: Visits, framing: Framing, covariates: WindowCovariates
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The windows and their covariates, as float64 with NaN outside the series.
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The windows, visit by visit, and their covariates: each float64 [before + after].
 
-    The windows are [visits, windows, max(before) + max(after)], with every history ending at column
-    max(before). Each covariate is [before + after] of its window and covers the same stamps. The future of
-    one that is not known is not read, and categories are never averaged.
+    Points outside the series are NaN. A covariate covers the stamps of its window. The future of one that is
+    not known is not read, and categories are never averaged.
     """
     size, backwards = np.abs(framing.stride), framing.stride < 0
     behind, ahead = (visits.origin - visits.start) // size, (visits.stop - visits.origin) // size
     history = np.minimum(framing.before, np.where(backwards, ahead, behind))
     future = np.minimum(framing.after, np.where(backwards, behind, ahead))
 
-    boundary = int(framing.before.max())
-    windows = np.full((*size.shape, boundary + int(framing.after.max())), np.nan)
-    rows = list(windows.reshape(size.size, -1))
+    rows = [np.full(width, np.nan) for width in (framing.before + framing.after).ravel().tolist()]
     part = np.broadcast_to(visits.part[:, None], size.shape)
-    cuts = _cuts(part, visits.origin, history, future, framing.stride, framing.pooled, boundary)
+    cuts = _cuts(part, visits.origin, history, future, framing.stride, framing.pooled, framing.before)
     if len(covariates.visit):
         at = covariates.visit, covariates.window
         rows += [np.full(width, np.nan) for width in (framing.before + framing.after)[at].tolist()]
@@ -67,7 +64,7 @@ def read_windows(
         values = found[number][low - base : high - base]
         values = values.reshape(-1, step) @ np.full(step, 1 / step) if pooled and step > 1 else values[::step]
         row[column : column + len(values)] = values[::-1] if stride < 0 else values
-    return windows, rows[size.size :]
+    return rows[: size.size], rows[size.size :]
 
 
 def _cuts(
@@ -77,7 +74,7 @@ def _cuts(
     future: np.ndarray,
     stride: np.ndarray,
     pooled: np.ndarray,
-    boundary: np.ndarray | int,
+    boundary: np.ndarray,
 ) -> np.ndarray:
     """A row for each: part, first and last + 1 stored position, stride, pooled, and first column to fill."""
     one_end, other_end = origin - history * stride, origin + future * stride

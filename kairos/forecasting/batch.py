@@ -64,8 +64,8 @@ def through_gap(variant: Variant) -> Variant:
 
 
 def as_batch(histories: Sequence[np.ndarray], model: KairosModel) -> Tensor:
-    """Their contexts as float64 on the model's device, padded on the left."""
-    length = min(max(map(len, histories)), model.config.context)
+    """What the model reads of them, as float64 on its device, padded on the left."""
+    length = min(max(map(len, histories)), model.config.lookback)
     batch = torch.from_numpy(left_padded(histories, length))
     return batch.to(model.forecast_tokens.device)
 
@@ -99,14 +99,15 @@ def _blend(
 ) -> None:
     """Replace the quantiles of the rows that have views. Each view is rolled out before the blend."""
     assert model.blending
-    scale, quantiles = Scale.of(batch[views.rows]), own.quantiles[views.rows]
+    recent = batch[views.rows, -model.config.context :]
+    scale, quantiles = Scale.of(recent), own.quantiles[views.rows]
     deciles = scale.standardise(quantiles[:, DECILES].flatten(1)).view_as(quantiles[:, DECILES])
     # No flip: the blend already averages, and on validation the flip added nothing to it.
     of_views = univariate(views.histories.flatten(0, 1).double(), quantiles.shape[2], flip=False)
     blend = model.blending(deciles, of_views.quantiles[:, DECILES].float(), views)
     restored, low = (
         scale.restore(blend.sort(1).values),
-        batch[views.rows].nan_to_num(torch.inf).amin(1)[:, None, None],
+        recent.nan_to_num(torch.inf).amin(1)[:, None, None],
     )
     # A closed shop sells exactly 0, which float32 does not bring back.
     restored = restored.where((restored - low).abs() > ROUNDING * scale.deviation[..., None], low)

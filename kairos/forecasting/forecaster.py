@@ -165,13 +165,17 @@ class Forecaster:
             # A jump or a curve describes a series, and a fault does not.
             batch = as_batch(without_faults(some, config.context) if config.adjustments else some, self.model)
             with threads_for(self.model, batch.numel()):
-                found = self.model.embed(Scale.of(batch).standardise(batch), self.intervention)
+                standardised = Scale.of(batch[:, -config.context :]).standardise(batch)
+                found = self.model.embed(standardised, self.intervention)
             embeddings[rows] = found.cpu().numpy()
         return embeddings
 
     @torch.inference_mode()
     def patch_sizes(self, history: ArrayLike) -> list[tuple[int, int, int]]:
-        """(start, stop, finest chosen patch size) for each segment that the model sees, by index."""
+        """(start, stop, finest chosen patch size) for each segment that the model sees, by index.
+
+        Where it reads several resolutions, the finest that reaches a point counts, and sizes are in points.
+        """
         (array,), config = _as_arrays([history]), self.model.config
         if not list(self._batches([array])):
             return []
@@ -180,11 +184,14 @@ class Forecaster:
             variant = through_gap(likeliest(adjusted([variant], config.context)[0]))
         batch, end, chosen = as_batch([variant.history], self.model), len(variant.history), []
         first = end - batch.shape[1] + (int(batch[0].isfinite().byte().argmax()) if config.adjustments else 0)
-        values, observed = self.model.segments(Scale.of(batch).standardise(batch))
-        weights = self.model.tokenizer.route(values, observed).weights[0]
-        for back, finest in enumerate(reversed((weights > 0).int().argmax(-1).tolist())):
-            if (stop := end - back * config.segment) > first:
-                chosen.append((max(stop - config.segment, first), stop, config.patch_sizes[finest]))
+        series = self.model.resolutions(Scale.of(batch[:, -config.context :]).standardise(batch))
+        weights = self.model.tokenizer.route(*self.model.segments(series)).weights[0]
+        by_stride, reached = (weights > 0).int().argmax(-1).flip(0).view(len(series), -1).tolist(), end
+        for stride, experts in zip(config.strides or (1,), by_stride, strict=True):
+            for back, finest in enumerate(experts, 1):
+                if (start := max(end - back * config.segment * stride, first)) < reached:
+                    chosen.append((start, reached, config.patch_sizes[finest] * stride))
+                    reached = start
         return chosen[::-1]
 
     def _checked(

@@ -21,7 +21,7 @@ def forecast_univariate(
     config = model.config
 
     def one_round(history: Tensor, steps: int) -> Forecast:
-        scale, both = Scale.of(history), flip and config.flip
+        scale, both = Scale.of(history[:, -config.context :]), flip and config.flip
         output = model(scale.standardise(history), steps, intervention=intervention, flip=both)
         deciles = ordered_by(output.quantiles, 1)
         if output.tail_forecast is None:
@@ -37,4 +37,4 @@ def forecast_univariate(
             )
         return Forecast(scale.restore(found.quantiles), found.mean_offset.double(), found.dependence.double())
 
-    return roll_out(one_round, batch, horizon, config.reach, config.context, rollout)
+    return roll_out(one_round, batch, horizon, config.reach, config.lookback, rollout)

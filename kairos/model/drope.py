@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kairos.config import KairosConfig
+from kairos.precision import float32
 
 SPECTRUM_BINS = 128
 # Radians a patch, far above any that means something. A frequency's gradient grows with the frequency, so
@@ -44,7 +45,7 @@ class FrequencyModulation(nn.Module):
         """[batch, 128] -> frequencies [modules, batch, pairs]"""
         if not self.weights:
             return self.log_base.exp().expand(self.count, len(spectra), -1)
-        with torch.autocast(spectra.device.type, enabled=False):  # angles need float32
+        with float32(spectra.device):  # angles need float32
             x = F.layer_norm(spectra, (SPECTRUM_BINS,)).expand(self.count, -1, -1)
             for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
                 x = torch.baddbmm(bias, x.relu() if layer else x, weight)

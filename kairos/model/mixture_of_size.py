@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from kairos.config import KairosConfig
+from kairos.model.linear import Linear, linear
 from kairos.model.tokens import Layout
+from kairos.precision import float32
 
 
 class PatchMLP(nn.Module):
@@ -15,9 +16,9 @@ class PatchMLP(nn.Module):
 
     def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
         super().__init__()
-        self.hidden = nn.Linear(inputs, hidden)
-        self.output = nn.Linear(hidden, outputs)
-        self.skip = nn.Linear(inputs, outputs, bias=False)
+        self.hidden = Linear(inputs, hidden)
+        self.output = Linear(hidden, outputs)
+        self.skip = Linear(inputs, outputs, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.output(self.hidden(x).relu_()) + self.skip(x)
@@ -30,7 +31,7 @@ class PatchMLP(nn.Module):
         def first_layer(layer: nn.Linear) -> Tensor:
             of_values, of_mask = layer.weight.chunk(2, 1)
             bias = of_mask.sum(1) if layer.bias is None else of_mask.sum(1) + layer.bias
-            return F.linear(values, of_values, bias).index_add_(0, gaps, F.linear(missing, -of_mask))
+            return linear(values, of_values, bias).index_add_(0, gaps, linear(missing, -of_mask))
 
         return self.output(first_layer(self.hidden).relu_()).add_(first_layer(self.skip))
 
@@ -53,7 +54,7 @@ class Router(nn.Module):
 
     def forward(self, segments: Tensor, occupied: Tensor) -> Routing:
         """segments [batch, segments, points]; occupied [batch, segments] marks those with data."""
-        with torch.autocast(segments.device.type, enabled=False):  # rounding would flip choices
+        with float32(segments.device):  # rounding would flip choices
             logits = self.score(segments)
         if self.config.routing == "sequence":
             count = occupied.sum(1).clamp_min(1)[:, None, None]
@@ -86,6 +87,9 @@ class MixtureOfSize(nn.Module):
         # A slot is the span of the finest patch; these are the patch sizes in slots.
         spans = torch.tensor(config.patch_sizes) // config.patch_sizes[0]
         self.register_buffer("spans", spans, persistent=False)
+        self.resolutions = None  # what tells a token the stride of its means
+        if config.strides:
+            self.resolutions = nn.Parameter(0.3 * torch.randn(len(config.strides), config.width))
 
     def route(self, values: Tensor, observed: Tensor) -> Routing:
         shape = (len(values), -1, self.config.segment)
@@ -136,7 +140,13 @@ class MixtureOfSize(nn.Module):
 
         # Attention sees only differences of position, so both kinds count back from the forecast's start.
         # A token's slot is the sum of the spans before it: the paper's calibrated position.
-        if self.config.calibrate_positions:
+        if self.resolutions is not None:  # the sequence is that of each stride in turn, the finest last
+            each = slots // len(self.resolutions)
+            resolution = (slots - 1 - where % slots) // each
+            tokens = tokens + self.resolutions.index_select(0, resolution)
+        if self.config.calibrate_positions and self.resolutions is not None:
+            positions = where % each - each
+        elif self.config.calibrate_positions:
             positions = where % slots - slots
         else:
             positions = -starts.flip(1).cumsum(1).flip(1).flatten()[where]

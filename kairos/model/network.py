@@ -4,16 +4,19 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from kairos.config import QUANTILES, Intervention, KairosConfig
 from kairos.model.drope import FrequencyModulation, spectrum
 from kairos.model.mixture_of_size import MixtureOfSize, PatchMLP
+from kairos.model.norm import RMSNorm
+from kairos.model.resolutions import last_points, pooled, resolutions
 from kairos.model.tokens import Layout
-from kairos.model.transformer import DecoderLayer, EncoderLayer, rms_norm
+from kairos.model.transformer import DecoderLayer, EncoderLayer
 from kairos.regression.blending import Blending
 from kairos.seasonal.anchors import FEATURES, Anchors
+from kairos.seasonal.coarse import CoarseAnchoring
 from kairos.seasonal.head import Anchoring
+from kairos.seasonal.periods import calendar_marks
 from kairos.summary.features import SUMMARY_FEATURES, Summary, summarise
 from kairos.summary.head import Extrapolation
 from kairos.summary.tails import TailForecast, Tails
@@ -39,6 +42,7 @@ class Measures(NamedTuple):
     tokens: int  # forecast tokens at each origin
     offsets: Tensor
     anchors: Anchors | None
+    coarse_anchors: Anchors | None
     summary: Summary | None
 
 
@@ -60,12 +64,15 @@ class KairosModel(nn.Module):
         self.tokenizer = MixtureOfSize(config)
         self.drope = FrequencyModulation(config, config.encoder_layers + 2 * config.decoder_layers)
         self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
-        self.encoder_norm = rms_norm(config)
+        self.encoder_norm = RMSNorm(config.width)
         self.forecast_tokens = nn.Parameter(0.5 * torch.randn(config.forecast_tokens, config.width))
         self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
-        self.decoder_norm = rms_norm(config)
+        self.decoder_norm = RMSNorm(config.width)
         self.head = PatchMLP(config.width, config.feed_forward, len(QUANTILES) * config.forecast_patch)
-        self.anchoring = Anchoring(config) if config.seasonal_anchors else None
+        self.anchoring = None
+        if config.seasonal_anchors:
+            self.anchoring = Anchoring(config.width, config.forecast_patch, config.context, calendar_marks())
+        self.coarse = CoarseAnchoring(config) if config.anchor_stride > 1 else None
         self.blending = Blending() if config.covariates else None
         self.extrapolation = Extrapolation(config.width) if config.summary else None
         statistics = SUMMARY_FEATURES + FEATURES * config.seasonal_anchors
@@ -92,14 +99,16 @@ class KairosModel(nn.Module):
         histories follow all the others.
         """
         horizon = horizon or self.config.reach
-        history = history[:, -self.config.context :]
-        measures = self.measure(history, -(-horizon // self.config.forecast_patch), later, flip)
-        memory, layout, _, load = encoding = self.encode(history, static, intervention, flip)
+        series = self.resolutions(history)
+        measures = self.measure(series, -(-horizon // self.config.forecast_patch), later, flip)
+        memory, layout, _, load = encoding = self.encode(series, static, intervention, flip)
         x, statistics = self.decode(encoding, measures)
         anchors, summary = measures.anchors, measures.summary
         patches = self.head(x).unflatten(-1, (len(QUANTILES), -1))
         if self.anchoring and anchors:
             patches = self.anchoring(x, patches, anchors)
+        if self.coarse and measures.coarse_anchors:
+            patches = self.coarse(x, patches, measures.coarse_anchors)
 
         def by_step(patched: Tensor) -> Tensor:
             return patched.movedim(1, -2).flatten(-2)[..., :horizon].float()
@@ -119,11 +128,11 @@ class KairosModel(nn.Module):
 
     def embed(self, history: Tensor, intervention: Intervention | None = None) -> Tensor:
         """The encoder's mean token. With a summary, also the first forecast token and its statistics."""
-        history = history[:, -self.config.context :]
-        encoding = self.encode(history, intervention=intervention)
+        series = self.resolutions(history)
+        encoding = self.encode(series, intervention=intervention)
         parts = [encoding.layout.mean(encoding.memory)]
         if self.config.summary:
-            x, statistics = self.decode(encoding, self.measure(history, 1))
+            x, statistics = self.decode(encoding, self.measure(series, 1))
             parts += [each[:, 0] for each in (x, *statistics)]
         return torch.cat(parts, 1)
 
@@ -131,24 +140,39 @@ class KairosModel(nn.Module):
     def embedding_size(self) -> int:
         return self.config.width + (self.tails.hidden.in_features if self.tails else 0)
 
+    def resolutions(self, history: Tensor) -> list[Tensor]:
+        """What the model reads of a history: its points, then its means at each further stride."""
+        return resolutions(history[:, -self.config.lookback :], self.config.strides)
+
     def measure(
-        self, history: Tensor, count: int, later: LaterOrigins | None = None, flip: bool = False
+        self, series: list[Tensor], count: int, later: LaterOrigins | None = None, flip: bool = False
     ) -> Measures:
         """For `count` forecast tokens at each origin."""
-        series = torch.cat([history, later.values], 1) if later else history
+        history = series[0][:, -self.config.context :]
+        whole = torch.cat([history, later.values], 1) if later else history
         offsets = later.offsets if later else history.new_zeros((len(history), 1), dtype=torch.long)
-        ends = offsets + history.shape[1]
-        anchors = self.anchoring.find(series, history.shape[1], ends, count) if self.anchoring else None
-        summary = summarise(series, ends) if self.extrapolation else None
+        ends, coarse = offsets + history.shape[1], None
+        anchors = self.anchoring.find(whole, history.shape[1], ends, count) if self.anchoring else None
+        summary = summarise(whole, ends) if self.extrapolation else None
+        if self.coarse:
+            means, stride = series[1], self.coarse.stride
+            if later:
+                means = torch.cat(
+                    [means, pooled(later.values[:, : later.values.shape[1] // stride * stride], stride)], 1
+                )
+            known = series[1].shape[1]
+            coarse = self.coarse.anchoring.find(means, known, known + offsets // stride, count)
         if flip:
             offsets = offsets.repeat(2, 1)
-            anchors = anchors and Anchors(*map(torch.cat, zip(anchors, anchors.negated(), strict=True)))
+            anchors, coarse = (
+                x and Anchors(*map(torch.cat, zip(x, x.negated(), strict=True))) for x in (anchors, coarse)
+            )
             summary = summary and Summary(*map(torch.cat, zip(summary, summary.negated(), strict=True)))
-        return Measures(count, offsets, anchors, summary)
+        return Measures(count, offsets, anchors, coarse, summary)
 
     def decode(self, encoding: Encoding, measures: Measures) -> tuple[Tensor, list[Tensor]]:
         """The forecast tokens [rows, count, width], and their statistics: each [rows, count, features]."""
-        config, (count, offsets, anchors, summary) = self.config, measures
+        config, (count, offsets, anchors, coarse_anchors, summary) = self.config, measures
         rows, slot = offsets.numel(), config.patch_sizes[0]
         index = torch.arange(rows * count, device=offsets.device)
         span = config.forecast_patch / slot if config.calibrate_positions else 1.0
@@ -158,6 +182,8 @@ class KairosModel(nn.Module):
         if self.anchoring and anchors:
             x = x + self.anchoring.embed(anchors.features).flatten(0, 1)
             statistics.append(anchors.features)
+        if self.coarse and coarse_anchors:
+            x = x + self.coarse.anchoring.embed(coarse_anchors.features).flatten(0, 1)
         if self.extrapolation and summary:
             x = x + self.extrapolation.embed(summary.features).repeat_interleave(count, 0)
             statistics.append(summary.features[:, None].expand(-1, count, -1))
@@ -167,13 +193,13 @@ class KairosModel(nn.Module):
 
     def encode(
         self,
-        history: Tensor,
+        series: list[Tensor],
         static: bool = False,
         intervention: Intervention | None = None,
         flip: bool = False,
     ) -> Encoding:
-        values, observed = self.segments(history)
-        spectra = spectrum(values, self.config.context)
+        values, observed = self.segments(series)
+        spectra = spectrum(series[0][:, -self.config.context :].nan_to_num(0.0), self.config.context)
         if intervention == "shuffled-spectra":  # every series gets that of another in its batch
             spectra = spectra.roll(len(spectra) // 2, 0)
         frequencies, depth = self.drope(spectra), len(self.encoder)
@@ -187,13 +213,19 @@ class KairosModel(nn.Module):
         elif intervention == "shuffled-routing":  # every size gets the weight of the next finer one
             weights = weights.roll(1, -1)
 
-        x, layout = self.tokenizer(values, observed, weights, static)
+        # Packing tokens needs their count on the host. A GPU does better with masks than with that wait.
+        x, layout = self.tokenizer(values, observed, weights, static or not values.is_cpu)
         for layer, layer_frequencies in zip(self.encoder, frequencies[:depth], strict=True):
             x = layer(x, layout, layer_frequencies)
         return Encoding(self.encoder_norm(x), layout, frequencies[depth:].unflatten(0, (-1, 2)), load)
 
-    def segments(self, history: Tensor) -> tuple[Tensor, Tensor]:
-        """Values (0 where missing) and the observed mask, padded on the left to whole segments."""
-        history = history[:, -self.config.context :]
-        history = F.pad(history, (-history.shape[1] % self.config.segment, 0), value=torch.nan).contiguous()
-        return history.nan_to_num(0.0), ~history.isnan()
+    def segments(self, series: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """The encoder's values (0 where missing) and observed mask, padded on the left to whole segments."""
+        config = self.config
+        points = (
+            config.stride_points
+            if config.strides
+            else series[0].shape[1] + -series[0].shape[1] % config.segment
+        )
+        joined = torch.cat([last_points(each, points) for each in reversed(series)], 1)
+        return joined.nan_to_num(0.0), ~joined.isnan()

@@ -8,11 +8,9 @@ from torch.nn import functional as F
 
 from kairos.config import KairosConfig
 from kairos.model.drope import rotate, turns
+from kairos.model.linear import Linear
+from kairos.model.norm import RMSNorm
 from kairos.model.tokens import Layout
-
-
-def rms_norm(config: KairosConfig) -> nn.Module:
-    return nn.RMSNorm(config.width, eps=1e-6)
 
 
 class Attention(nn.Module):
@@ -20,11 +18,11 @@ class Attention(nn.Module):
         super().__init__()
         self.heads, self.size, self.causal = config.heads, config.head_size, causal
         inner = config.heads * config.head_size
-        self.norm = rms_norm(config)
-        self.query = nn.Linear(config.width, inner, bias=False)
-        self.key = nn.Linear(config.width, inner, bias=False)
-        self.value = nn.Linear(config.width, inner, bias=False)
-        self.output = nn.Linear(inner, config.width, bias=False)
+        self.norm = RMSNorm(config.width)
+        self.query = Linear(config.width, inner, bias=False)
+        self.key = Linear(config.width, inner, bias=False)
+        self.value = Linear(config.width, inner, bias=False)
+        self.output = Linear(inner, config.width, bias=False)
 
     def forward(
         self, x: Tensor, layout: Layout, frequencies: Tensor, memory: tuple[Tensor, Layout] | None = None
@@ -71,9 +69,9 @@ def _angles(layout: Layout, frequencies: Tensor) -> Tensor:
 class FeedForward(nn.Module):
     def __init__(self, config: KairosConfig) -> None:
         super().__init__()
-        self.norm = rms_norm(config)
-        self.hidden = nn.Linear(config.width, config.feed_forward, bias=False)
-        self.output = nn.Linear(config.feed_forward, config.width, bias=False)
+        self.norm = RMSNorm(config.width)
+        self.hidden = Linear(config.width, config.feed_forward, bias=False)
+        self.output = Linear(config.feed_forward, config.width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.output(self.hidden(self.norm(x)).relu_())

@@ -77,6 +77,12 @@ class ViewBatch(NamedTuple):
         tensors = (torch.from_numpy(np.array(field, np.float32)) for field in fields)
         return cls(torch.tensor(rows), *tensors), remarks
 
+    def among(self, first: int, stop: int) -> "ViewBatch | None":
+        """Those of the histories from `first` up to `stop`, with their rows counted from the first."""
+        if not (ours := (first <= self.rows) & (self.rows < stop)).any():
+            return None
+        return ViewBatch(self.rows[ours] - first, *(field[ours] for field in self[1:]))
+
     def to(self, move: Callable[[Tensor], Tensor]) -> "ViewBatch":
         return ViewBatch(*map(move, self))
 

@@ -22,6 +22,7 @@ from torch.nn import functional as F
 BANDS = ((1, 2), (2, 16), (16, 128), (128, 512), (512, 1200), (1200, 3200))
 # Days, weeks and years at the usual sampling rates. The bonus lets 24 beat a 23 or 25 that noise favours.
 CALENDAR = (4, 7, 12, 24, 48, 52, 60, 96, 144, 168, 288, 336, 360, 365, 672, 720, 1008, 1440, 2016, 2880)
+LONG_CALENDAR = (4032, 8640, 8736, 8760, 10_080)  # beyond the last band, and so found only in means
 CALENDAR_BONUS = 0.4
 # A series with a week of 7 points is daily. Its long period is then 52 weeks, whichever scored best: 365
 # would shift the week by a day, and the bonus for hourly data lets 168 and 336 beat the year.
@@ -49,11 +50,10 @@ class Periods(NamedTuple):
         return self.strength > TOO_LONG
 
 
-def calendar_marks() -> Tensor:
-    """1 at each of CALENDAR's periods."""
-    marks = torch.zeros(BANDS[-1][1])
-    marks[list(CALENDAR)] = 1
-    return marks
+def calendar_marks(stride: int = 1) -> Tensor:
+    """1 at each period of the calendar, in a series of means of `stride` points."""
+    periods = [period // stride for period in CALENDAR + LONG_CALENDAR if period % stride == 0]
+    return torch.zeros(max(LONG_CALENDAR) + 1).index_fill_(0, torch.tensor(periods), 1)[: BANDS[-1][1]]
 
 
 def points_since_first(observed: Tensor) -> Tensor:

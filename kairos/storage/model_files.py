@@ -21,6 +21,7 @@ from corpus.files.scratch import scratch_folder
 from corpus.files.stores import FIRST_CONTACT, refuse_secrets
 from kairos.config import KairosConfig
 from kairos.model.network import KairosModel
+from kairos.storage.checkpoints import read_checkpoint, saved_steps
 from kairos.storage.tensor_files import DamagedTensors, digest, read_tensors, write_tensors
 
 MODEL_FORMAT = 2
@@ -96,8 +97,10 @@ def upload_model(model: KairosModel, provenance: dict[str, Any], repository: str
 
 
 def load_model(source: str) -> tuple[KairosModel, dict[str, Any]]:
-    """The model and its provenance, from a run, a model folder, a Hub id or "pretrained"."""
+    """The model and its provenance, from a run, a model folder, a Hub id, "pretrained" or RUN@STEP."""
     refuse_secrets(source)
+    if at_step := run_and_step(source):
+        return _checkpoint_model(*at_step)
     folder = _find(source.rstrip("/"))
     try:
         content, weights = _read_together(folder)
@@ -111,6 +114,32 @@ def load_model(source: str) -> tuple[KairosModel, dict[str, Any]]:
             f"{folder.path}/{CONFIG} is damaged, or "
             "does not describe a kairos-pretrain model with these weights"
         ) from error
+
+
+def run_and_step(source: str) -> tuple[str, int] | None:
+    """Those of RUN@STEP. A model's folder may have such a name too, and is then what is meant."""
+    parts = re.fullmatch(r"(.+?)/?@([0-9]+)/?", source)
+    if not parts or source.startswith(HUB) or RUN_RECORD not in Folder(parts[1], FIRST_CONTACT).names():
+        return None
+    return None if Folder(source).names() else (parts[1], int(parts[2]))
+
+
+def _checkpoint_model(run: str, step: int) -> tuple[KairosModel, dict[str, Any]]:
+    if step not in saved_steps(run):
+        raise UserError(f"{run} has no checkpoint of step {step}: {_checkpoints_of(run)}")
+    tensors = read_checkpoint(run, step).tensors
+    try:
+        provenance = json.loads(Folder(run).read(RUN_RECORD) or b"")["provenance"]
+        model = KairosModel(KairosConfig(**provenance["recipe"]["model"]))
+        model.load_state_dict({name: tensors[f"model/{name}"] for name in model.state_dict()})
+    except (ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise UserError(f"{run}/{RUN_RECORD} is damaged, or does not describe its checkpoints") from error
+    return model, provenance | {"step": step}
+
+
+def _checkpoints_of(run: str) -> str:
+    steps = saved_steps(run)
+    return f"it has {', '.join(f'@{step}' for step in steps)}" if steps else "it has no checkpoint yet"
 
 
 def _read_together(folder: Folder) -> tuple[Any, dict[str, Tensor]]:
@@ -155,7 +184,10 @@ def _find(source: str) -> Folder:
     if "model" in names and ((folder := Folder(f"{source}/model")).exists(CONFIG) or holds_model(folder)):
         return folder
     if RUN_RECORD in names:
-        raise UserError(f"the run {source} has not finished: repeat its `kairos pretrain` command")
+        raise UserError(
+            f"the run {source} has not finished: repeat its `kairos pretrain` command, "
+            f"or name a checkpoint as RUN@STEP ({_checkpoints_of(source)})"
+        )
     # A mistyped path under an existing folder is not sent to the Hub.
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not os.path.exists(source.split("/")[0]):
         return _download(source)

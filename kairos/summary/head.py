@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from kairos.config import QUANTILES
 from kairos.forecasting.distribution import DECILES
+from kairos.precision import float32
 from kairos.summary.features import LAGS, SUMMARY_FEATURES, WINDOWS, Summary
 
 USED = slice(0, 9, 2)  # the lags 1, 4, 16, 64 and 256
@@ -45,7 +46,7 @@ class Extrapolation(nn.Module):
         count, patch = tokens.shape[1], patches.shape[-1]
         gates = self.gates(torch.cat([tokens, summary.features[:, None].expand(-1, count, -1)], -1)).float()
         trend, walk, window, early = gates[..., None].split(tuple(GATES.values()), 2)
-        with torch.autocast(tokens.device.type, enabled=False):
+        with float32(tokens.device):
             size, steadiness = (x[:, None, USED, None] for x in (summary.size, summary.steadiness))
             step = torch.arange(1, count * patch + 1, device=tokens.device).view(count, 1, patch)
             in_lags = step / self.lags

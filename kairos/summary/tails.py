@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from kairos.config import MEDIAN
 from kairos.forecasting.distribution import DECILES, HIGH_TAIL, moments, with_tails
+from kairos.precision import float32
 from kairos.summary.features import Summary
 
 HIDDEN = 96
@@ -53,7 +54,7 @@ class Tails(nn.Module):
         """
         gates = self.gates(self.hidden(tokens.detach()).relu()).float()
         of_sizes, of_windows, line = gates.split([len(each) for each in START.values()], -1)
-        with torch.autocast(tokens.device.type, enabled=False):
+        with float32(tokens.device):
             patches = patches.detach().float()
             low, median, high, usual = (
                 patches[:, :, 0],

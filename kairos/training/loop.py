@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -10,12 +10,14 @@ import torch
 from corpus.errors import UserError
 from corpus.files.folder import Folder
 from kairos.model.network import KairosModel
+from kairos.storage.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
 from kairos.storage.model_files import save_model
-from kairos.training.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
-from kairos.training.metrics_log import BY_SOURCE, Meter, MetricsLog, Row
+from kairos.training.metrics_log import NO_STEPS, Meter, MetricsLog, Row
+from kairos.training.pace import Pace
+from kairos.training.preparing import Batch, Prepared
 from kairos.training.ranks import of_all_ranks, rank, sum_over_ranks
 from kairos.training.settings import TrainSettings
-from kairos.training.step import Batch, Trainer
+from kairos.training.step import Trainer
 
 GIVE_UP_AFTER = 50  # skipped steps in a row, or windows whose covariates could not be fitted
 NAMED = 5  # of those windows, for each row of metrics
@@ -26,23 +28,24 @@ def train(
     model: KairosModel,
     settings: TrainSettings,
     run: str,
-    batches_from: Callable[[int], Iterator[Batch]],
-    validation: Sequence[Batch] | None = None,
+    batches_from: Callable[[int], Iterator[Batch | Prepared]],
+    validation: Sequence[Batch | Prepared] | None = None,
     provenance: dict[str, Any] | None = None,
     report: Callable[[Row | str], None] = lambda event: None,
-    by_source: Callable[[], Mapping[str, Sequence[Batch]]] | None = None,
+    scores: Callable[[Trainer], Row] = lambda trainer: {},
+    pace: Pace | None = None,
 ) -> None:
     """Train to `settings.steps` and write `run`/model. Every rank calls it, and the first one writes.
 
     `batches_from(step)` gives this rank's slices from that step on. `report` gets metrics and messages.
-    `by_source()` gives more validation windows by name. It is not called before they are needed.
+    `scores` gives more metrics at each validation. With `pace`, the first checkpoint fixes the steps.
     """
-    leader = rank() == 0
+    leader, recorded = rank() == 0, provenance or {}
     report = report if leader else lambda event: None
     trainer, done, log = Trainer(model, settings), 0, MetricsLog(run, [])
     if checkpoint := latest_checkpoint(run, report):
         trainer.restore(checkpoint.tensors)
-        done, log.rows = checkpoint.step, checkpoint.rows
+        done, log.rows, pace = checkpoint.step, checkpoint.rows, None
         report(f"continuing from step {done:,}")
     del checkpoint
     for written_to in (run, f"{run}/best", f"{run}/model") if leader else ():
@@ -50,43 +53,52 @@ def train(
 
     def save_as(name: str) -> None:
         if leader:
-            save_model(model, {**(provenance or {}), "step": done}, f"{run}/{name}")
+            save_model(model, recorded | {"step": done}, f"{run}/{name}")
 
     def due(every: int) -> bool:
         return done % every == 0 or done == settings.steps
 
+    def validated() -> Row:
+        loss = math.nan if validation is None else trainer.validate(validation)
+        if loss < min((row["validation_loss"] or math.inf for row in log.rows), default=math.inf):
+            save_as("best")
+        return {"validation_loss": loss if math.isfinite(loss) else None, **scores(trainer)}
+
+    if not done and recorded.get("init") is not None:  # to show what training does to the weights it got
+        log.rows.append({"step": 0, "time": time.time(), **NO_STEPS, **validated()})
+        report(log.rows[0])
     batches, meter, written = batches_from(done), Meter(model.config), time.monotonic()
     while done < settings.steps:
         asked = time.perf_counter()
         batch = next(batches)
         waited = time.perf_counter() - asked
         meter.add(trainer.step(done, batch), batch.sources, waited)
+        if pace:
+            pace.seconds[batch.history.shape[1], batch.target.shape[1]].append(time.perf_counter() - asked)
         done += 1
-        if not (due(settings.log_every) or due(settings.validate_every) or due(settings.checkpoint_every)):
+        saving = due(settings.checkpoint_every) or done == settings.decay_start
+        if not (saving or due(settings.log_every) or due(settings.validate_every)):
             continue
 
-        rate = settings.learning_rate * settings.rate_factor(done - 1)
         row = {
             "step": done,
             "time": time.time(),
-            "learning_rate": rate,
+            "learning_rate": settings.learning_rate * settings.rate_factor(done - 1),
             **meter.row(),
             "unfitted_windows": _count_unfitted(trainer, done, report),
             "validation_loss": None,
         }
         _give_up_if_failing([*log.rows[-GIVE_UP_AFTER:], row], settings.steps)
-        if validation is not None and due(settings.validate_every):
-            loss = trainer.validate(validation)
-            row["validation_loss"] = loss if math.isfinite(loss) else None
-            if loss < min((r["validation_loss"] or math.inf for r in log.rows), default=math.inf):
-                save_as("best")
-        if by_source and due(settings.validate_every):
-            losses = {name: trainer.validate(windows) for name, windows in by_source().items()}
-            row[BY_SOURCE] = {name: loss for name, loss in losses.items() if math.isfinite(loss)}
+        row |= validated() if due(settings.validate_every) else {}
+        if pace and saving and done < settings.steps:
+            settings = trainer.settings = pace.settings(settings, done, time.time() - row["time"])
+            recorded, pace = pace.record(settings) if leader else recorded, None
+        row["planned_steps"] = settings.steps
         log.rows.append(row)
-        if leader and due(settings.checkpoint_every):
-            save_checkpoint(run, Checkpoint(done, trainer.state(), log.rows), settings.keep_checkpoints)
-        if leader and (due(settings.checkpoint_every) or time.monotonic() - written > WRITE_METRICS_EVERY):
+        if leader and saving:
+            state = Checkpoint(done, trainer.state(), log.rows)
+            save_checkpoint(run, state, settings.keep_checkpoints, settings.decay_start)
+        if leader and (saving or time.monotonic() - written > WRITE_METRICS_EVERY):
             log.write()
             written = time.monotonic()
         report(row)

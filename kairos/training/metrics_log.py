@@ -21,6 +21,8 @@ from kairos.training.step import StepResult
 Row = dict[str, Any]
 METRICS_FILE = "metrics.jsonl"
 BY_SOURCE = "validation_by_source"  # the losses by name, in the rows that have them
+NO_STEPS = {"steps": 0, "skipped_steps": 0, "skipped_last": 0, "seconds": 0.0, "loss": None}  # at step 0
+NOT_CHARTED = ("step", "steps", "planned_steps", "skipped_last", "time", BY_SOURCE)
 
 
 class Meter:
@@ -89,14 +91,18 @@ def read_metrics(run: str) -> list[Row]:
     return [json.loads(line) for line in read_file(f"{run}/{METRICS_FILE}", PATIENCE).splitlines()]
 
 
-def _event(row: Row) -> Event:
-    values = [
-        Summary.Value(tag=name.replace("_", "/", name.startswith(("load_", "mix_"))), simple_value=value)
+def scalars(row: Row) -> dict[str, float]:
+    """What is charted of a row, by names whose first part groups the charts."""
+    found = {
+        name.replace("_", "/", name.startswith(("load_", "mix_", "evaluation_"))): value
         for name, value in row.items()
-        if value is not None and name not in ("step", "steps", "skipped_last", "time", BY_SOURCE)
-    ]
-    for source, loss in row.get(BY_SOURCE, {}).items():
-        values.append(Summary.Value(tag=f"validation/{source}", simple_value=loss))
+        if value is not None and name not in NOT_CHARTED
+    }
+    return found | {f"validation/{source}": loss for source, loss in row.get(BY_SOURCE, {}).items()}
+
+
+def _event(row: Row) -> Event:
+    values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars(row).items()]
     return Event(wall_time=row["time"], step=row["step"], summary=Summary(value=values))
 
 

@@ -1,6 +1,6 @@
 """The settings of the optimiser and the loop."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -18,6 +18,7 @@ class TrainSettings(BaseModel):
     seed: int = Field(0, ge=0, lt=2**32)
 
     optimizer: Literal["adamw", "muon"] = "adamw"
+    newton_schulz_steps: Literal[3, 5] = 5  # of Muon
     learning_rate: PositiveFloat = 1e-3
     drope_learning_rate: NonNegativeFloat = 1e-5
     warmup_share: float = Field(0.01, ge=0, lt=1)
@@ -35,6 +36,19 @@ class TrainSettings(BaseModel):
     checkpoint_every: PositiveInt = 1000
     keep_checkpoints: int = Field(3, ge=2)
     log_every: PositiveInt = 50
+
+    @property
+    def decay_start(self) -> int:
+        """The steps that are done when the rate begins to fall. Up to there, a longer run is the same."""
+        return int(self.steps * (1 - self.decay_share) + 1e-6)
+
+    def with_steps(self, steps: int, done: int = 0) -> Self:
+        """Another length, with the same steps of warm-up. A decay that has not begun waits until `done`."""
+        warmup_share = min(self.warmup_share * self.steps / steps, 0.99)
+        decay_share = min(self.decay_share, 1 - done / steps if done <= self.decay_start else 1)
+        return self.model_copy(
+            update={"steps": steps, "warmup_share": warmup_share, "decay_share": decay_share}
+        )
 
     def rate_factor(self, step: int) -> float:
         """Of the full learning rate, for the step counted from 0: up linearly, then down linearly."""

@@ -1,41 +1,25 @@
 """One optimiser step over all ranks. On a GPU, nothing in it waits for the device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from kairos.covariates import CovariateRows
 from kairos.model.loss import weigh_by_sharpness, window_loss
 from kairos.model.network import KairosModel, LaterOrigins, Output
 from kairos.model.scaling import Scale
+from kairos.precision import tf32
 from kairos.regression.batches import ViewBatch
 from kairos.summary.losses import tail_loss
 from kairos.training.memory import windows_that_fit
 from kairos.training.optimizers import make_optimizers
-from kairos.training.origins import FAR, encoded_points, origins_that_fit, spread_origins
-from kairos.training.preparing import Unfitted, adjust_windows
+from kairos.training.origins import FAR, spread_origins
+from kairos.training.preparing import Batch, Prepared, Unfitted, prepare
 from kairos.training.ranks import sum_over_ranks, world_size
 from kairos.training.settings import TrainSettings
-
-
-class Batch(Protocol):
-    """One rank's slice of a step's windows. NaN is missing."""
-
-    @property
-    def history(self) -> np.ndarray: ...  # [windows, context]
-    @property
-    def target(self) -> np.ndarray: ...  # [windows, horizon]
-    @property
-    def sources(self) -> dict[str, int]: ...  # how many came from each stratum
-    @property
-    def covariates(self) -> Mapping[int, CovariateRows]: ...  # by row, where there are any
-    @property
-    def names(self) -> Mapping[int, str]: ...  # of the series behind those rows, where they are known
 
 
 class StepResult(NamedTuple):
@@ -55,8 +39,6 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.static, self.bf16 = model, static, settings.precision == "bf16"
         self.sharpness_power, self.equal_steps = settings.sharpness_power, settings.equal_steps
-        if settings.compile:  # the number of views changes with every step; a decorator would slow imports
-            self._blend = torch.compiler.disable(self._blend)  # type: ignore[method-assign]
 
     def forward(
         self, history: Tensor, target: Tensor, views: ViewBatch | None, origins: int = 1
@@ -64,8 +46,10 @@ class Objective(nn.Module):
         """Every window trains the forecast without covariates. One with views trains the blend as well."""
         later, horizon = None, target.shape[1]
         if origins > 1:
-            history, later, target = spread_origins(history, target, origins, views.rows if views else None)
-        scale = Scale.of(history)
+            history, later, target = spread_origins(
+                history, target, origins, views.rows if views else None, self.model.config
+            )
+        scale = Scale.of(history[:, -self.model.config.context :])
         later = later and later._replace(values=scale.standardise(later.values).clamp(-FAR, FAR))
         quantiles, load, tokens, tail_forecast = self._forecast(scale.standardise(history), horizon, later)
         of_origins = Scale(*(each.repeat_interleave(origins, 0) for each in scale))
@@ -78,6 +62,8 @@ class Objective(nn.Module):
             blend = self._blend(quantiles.detach()[views.rows], views)
             of_blend = self._losses(blend, target[views.rows], Scale(*(each[views.rows] for each in scale)))
             plain, total = plain.index_copy(0, views.rows, of_blend[0]), total + of_blend[1]
+        elif self.model.blending:  # DDP would wait for the device, to learn whether another rank used them
+            total = total + 0 * sum(parameter.sum() for parameter in self.model.blending.parameters())
         return total, torch.cat([torch.stack([plain.sum(), tokens.float()]), load])
 
     def _forecast(self, history: Tensor, horizon: int, later: LaterOrigins | None = None) -> Output:
@@ -108,11 +94,10 @@ class Trainer:
         self.device = model.forecast_tokens.device
         self.optimizers = make_optimizers(model, settings)
         self.micro_batch_size = settings.micro_batch_size or windows_that_fit(model)
-        if self.device.type == "cuda":
-            torch.set_float32_matmul_precision("highest" if settings.precision == "fp32" else "high")
-        # Packing tokens needs their count on the host. A GPU does better with masks than with that wait.
-        static = self.device.type == "cuda" or settings.compile
-        self.objective = Objective(model, static, settings)
+        self.objective = Objective(model, settings.compile, settings)
+        if settings.compile:
+            for layer in (*model.encoder, *model.decoder):
+                layer.forward = _compiled(layer.forward)
         self.unfitted = Unfitted()
         self._parameters = list(model.parameters())
         self._parallel: nn.Module = self.objective
@@ -122,20 +107,22 @@ class Trainer:
             self._parallel = DistributedDataParallel(
                 self.objective, forward_sync_buffers=False, find_unused_parameters=True
             )
-        self._forward = torch.compile(self._parallel) if settings.compile else self._parallel
 
-    def step(self, number: int, batch: Batch) -> StepResult:
+    def step(self, number: int, batch: Batch | Prepared) -> StepResult:
         """`number` counts from 0. Gradients of micro-batches add up to the whole batch's."""
-        settings = self.settings
-        origins = origins_that_fit(batch.history.shape[1], batch.target.shape[1], settings.origins)
-        passes = self._passes(batch, origins)
+        with tf32(self.settings.precision == "tf32"):
+            return self._step(number, prepare(batch, self.model.config, self.settings.origins))
+
+    def _step(self, number: int, batch: Prepared) -> StepResult:
+        settings, passes = self.settings, self._passes(batch)
+        self.unfitted.add(batch.fits)
         for parameter in self._parameters:
             parameter.grad = None
         sums = []
         for index, inputs in enumerate(passes, 1):
             later = isinstance(self._parallel, DistributedDataParallel) and index < len(passes)
             with self._parallel.no_sync() if later else nullcontext():  # type: ignore[operator]
-                loss, statistics = self._forward(*inputs, origins)
+                loss, statistics = self._parallel(*inputs, batch.origins)
                 (loss * (world_size() / settings.batch_size)).backward()  # DDP divides by the ranks
             sums.append(statistics)
         totals = sum_over_ranks(torch.stack(sums).sum(0))
@@ -156,33 +143,27 @@ class Trainer:
         return StepResult(loss, torch.where(good, norm, 0), (~good).float(), tokens, loads)
 
     @torch.no_grad()
-    def validate(self, batches: Sequence[Batch]) -> float:
+    def validate(self, batches: Sequence[Batch | Prepared]) -> float:
         """The mean loss of all ranks' validation windows."""
         sums = torch.zeros(2, device=self.device)
         for batch in batches:
-            for history, target, views in self._passes(batch):
+            for history, target, views in self._passes(prepare(batch, self.model.config)):
                 sums[0] += self.objective(history, target, views)[1][0]
                 sums[1] += len(history)
         loss, windows = sum_over_ranks(sums).tolist()
         return loss / windows if windows else torch.nan
 
-    def _passes(self, batch: Batch, origins: int = 1) -> list[tuple[Tensor, Tensor, ViewBatch | None]]:
-        """History, target and views, in micro-batches. The views are found on the host, from its arrays."""
-        context = min(encoded_points(batch.history.shape[1], origins), self.model.config.context)
+    def _passes(self, batch: Prepared) -> list[tuple[Tensor, Tensor, ViewBatch | None]]:
+        """History, target and views, in micro-batches."""
         count = -(-len(batch.history) // self.micro_batch_size)
         size, passes = -(-len(batch.history) // count), []
         for first in range(0, len(batch.history), size):
-            # A copy, as Ray's buffers are read-only.
-            history, target = (array[first : first + size].copy() for array in (batch.history, batch.target))
-            covariates = {
-                row - first: x for row, x in sorted(batch.covariates.items()) if 0 <= row - first < size
-            }
-            if self.model.config.adjustments:
-                adjust_windows(history, target, covariates, self.model.config.context)
-            names = [batch.names.get(first + row, f"window {first + row}") for row in covariates]
-            views = self.unfitted.views(history, covariates, context, names)
-            on_device = [self._to_device(torch.from_numpy(array)) for array in (history, target)]
-            passes.append((on_device[0], on_device[1], views and views.to(self._to_device)))
+            history, target = (
+                self._to_device(torch.from_numpy(array[first : first + size]))
+                for array in (batch.history, batch.target)
+            )
+            views = batch.views and batch.views.among(first, first + size)
+            passes.append((history, target, views and views.to(self._to_device)))
         return passes
 
     def _to_device(self, tensor: Tensor) -> Tensor:
@@ -208,3 +189,9 @@ class Trainer:
                 parameter, name = key.split("/")
                 state.setdefault(int(parameter), {})[name] = tensor.clone()
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+
+
+def _compiled(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """One layer, for training only. All layers of a kind then share a few graphs, whatever the shapes."""
+    compiled = torch.compile(forward, dynamic=True)
+    return lambda *inputs: (compiled if torch.is_grad_enabled() else forward)(*inputs)

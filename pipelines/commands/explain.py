@@ -52,10 +52,9 @@ def run(args: argparse.Namespace) -> None:
     effects = find_effects(args, model, series, members, future)
     segments = model.forecaster.patch_sizes(series.values)
     entropies = spectral_entropy(Packed.of([series.values[start:stop] for start, stop, _ in segments]))
+    sizes = sorted({*model.forecaster.model.config.patch_sizes, *(size for *_, size in segments)})
     with create(args.out, args.overwrite) as file:
-        draw_explanation(
-            file, series, segments, entropies, model.forecaster.model.config.patch_sizes, effects
-        )
+        draw_explanation(file, series, segments, entropies, sizes, effects)
     counts = sorted(Counter(size for *_, size in segments).items())
     chosen = ", ".join(f"{count} with patches of {size}" for size, count in counts)
     say(f"wrote {args.out}: segments of {series.item_id!r}, {chosen}")

@@ -18,11 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--series", type=positive, metavar="N", help="how many series in all")
     add("--groups", type=int, metavar="N",
-        help="targets with covariates (default: one for 10 series of the default mix)")  # fmt: skip
+        help="targets with covariates (default: one for 40 series of the default mix)")  # fmt: skip
     add("--out", metavar="DIR", help="a new folder, an earlier output, or an s3:// URL")
     add("--family", nargs="+", action="extend", metavar="F",
-        help=f"equal shares of these (default: a mix of eight): {', '.join(FAMILIES)}")  # fmt: skip
-    add("--length", type=positive, metavar="L", help="points in a series (default 6144)")
+        help=f"equal shares of these (default: a mix of all): {', '.join(FAMILIES)}")  # fmt: skip
+    add("--length", type=positive, metavar="L", help="points in a series (default 24,576)")
     add("--seed", type=int, metavar="S", help="default 0")
     add("--format", choices=("zarr", "parquet"), default="zarr", help="a corpus, or GluonTS-layout Parquet")
     add("--recipe", metavar="FILE", help="a TOML file whose [synthetic] table sets shares and ranges")

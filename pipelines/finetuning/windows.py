@@ -35,8 +35,10 @@ class HeldBack:
     They are cut anew for each pass, since each one has its own copy of the covariates.
     """
 
-    def __init__(self, targets: list[Members], horizon: int, count: int, context: int, seed: int) -> None:
-        self.horizon, self.count, self.reads = horizon, count, max(context, LONGEST)
+    def __init__(
+        self, targets: list[Members], horizon: int, count: int, config: KairosConfig, seed: int
+    ) -> None:
+        self.horizon, self.count, self.reads = horizon, count, max(config.lookback, LONGEST)
 
         def scorable() -> Iterator[tuple[int, int, int]]:
             held = [min(count, (len(members[0].values) - 1) // horizon) for members in targets]
@@ -44,7 +46,10 @@ class HeldBack:
             for index, period in np.random.default_rng(seed).permutation(pairs).tolist():
                 values = targets[index][0].values
                 origin = len(values) - (period + 1) * horizon
-                seen, scored = values[max(origin - context, 0) : origin], values[origin : origin + horizon]
+                seen, scored = (
+                    values[max(origin - config.context, 0) : origin],
+                    values[origin : origin + horizon],
+                )
                 if np.isfinite(seen).any() and np.isfinite(scored).any():
                     yield index, period, origin
 
@@ -78,7 +83,7 @@ class TrainingWindows:
     """Windows of the user's horizon, whose origins are any observed points with some history before them."""
 
     def __init__(self, targets: list[Members], held_back: int, horizon: int, config: KairosConfig) -> None:
-        self.context, self.horizon = config.context, min(horizon, config.reach)
+        self.lookback, self.horizon = config.lookback, min(horizon, config.reach)
         self.targets, self.origins = list[Members](), list[np.ndarray]()
         for members in targets:
             target, *others = on_their_clock(cut(members, 0, max(len(members[0].values) - held_back, 0)))
@@ -88,7 +93,7 @@ class TrainingWindows:
                 )
             observed = np.flatnonzero(np.isfinite(target.values)).astype(np.int32)
             # Forecasts will have the whole history, so windows with little of it would teach the wrong task.
-            if len(origins := observed[max(SHORTEST_HISTORY, min(len(observed) // 4, self.context)) :]):
+            if len(origins := observed[max(SHORTEST_HISTORY, min(len(observed) // 4, config.context)) :]):
                 self.targets.append([target, *others])
                 self.origins.append(origins)
         if not self.targets:
@@ -97,7 +102,7 @@ class TrainingWindows:
     def draw(self, size: int, random: np.random.Generator) -> TuningBatch:
         drawn = random.integers(len(self.targets), size=size)
         origins = [int(random.choice(self.origins[index])) for index in drawn]
-        context = min(self.context, max(origins))
+        context = min(self.lookback, max(origins))
         values, covariates = np.full((size, context + self.horizon), np.nan), {}
         for row, (index, origin) in enumerate(zip(drawn, origins, strict=True)):
             first, with_covariates = max(origin - context, 0), row % WITH_COVARIATES == 0
@@ -134,7 +139,7 @@ def split(
         spare = HELD_BACK_SHARE * np.median([len(members[0].values) for members in targets]) / horizon
         count = max(int(min(wanted, spare)), -(-FEWEST_WINDOWS // len(targets)))
     training = TrainingWindows(targets, count * horizon, horizon, config)
-    return training, HeldBack(targets, horizon, count, config.context, seed)
+    return training, HeldBack(targets, horizon, count, config, seed)
 
 
 def most_scored(targets: list[Members]) -> int:

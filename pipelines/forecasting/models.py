@@ -60,7 +60,8 @@ class Model:
             self.forecaster = Forecaster.load(
                 source, settings.device, rollout=settings.rollout, intervention=settings.intervention
             )
-            self.source = os.path.abspath(source) if os.path.isdir(source) else source
+            local = os.path.isdir(source) or os.path.isdir(source.rpartition("@")[0])  # or RUN@STEP
+            self.source = os.path.abspath(source) if local else source
         elif settings.intervention:
             raise UserError(f"--intervention needs a trained model, not {BASELINE}")
 
@@ -193,7 +194,7 @@ def baseline_season(freq: str | None, points: int = 0, calendar: bytes | None = 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", metavar="MODEL", help=f"pretrained, a run, a model folder, a Hub id, or {BASELINE}"
+        "model", metavar="MODEL", help=f"pretrained, a run, RUN@STEP, a model folder, a Hub id, or {BASELINE}"
     )
     group = parser.add_argument_group("how the model forecasts")
     group.add_argument(

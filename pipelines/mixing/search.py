@@ -181,7 +181,7 @@ def _fall_and_loss(
 ) -> torch.Tensor:
     """[2, windows]: half the difference of the two models' losses, and their mean, weighed as in training."""
     history, target = windows[:, :context], windows[:, context:]
-    scale = Scale.of(history)
+    scale = Scale.of(history[:, -models[0].config.context :])
     forecasts = [model(scale.standardise(history), target.shape[1]).quantiles for model in models]
     first, second = (window_loss(quantiles, target, scale, settings.equal_steps) for quantiles in forecasts)
     halves = torch.stack([first - second, first + second]) / 2

@@ -12,3 +12,4 @@ class Compute:
     ray: bool = True
     threads: int | None = None  # for each worker; by default, its share of its node's CPUs
     readers: int = 1  # processes that read for each worker
+    tflops: float | None = None  # of each GPU, for a dry run that times none

@@ -1,16 +1,36 @@
-"""Describing a run before it starts: its mix of data, its memory and its estimated time."""
+"""Describing a run before it starts: its size, its mix and repeats, its memory and its time."""
 
-import time
+import math
 
 import numpy as np
 import torch
 
 from corpus.audit.mix import describe_shares
-from kairos.training.memory import bytes_per_window, state_bytes
-from kairos.training.step import Trainer
+from corpus.audit.text import printable
+from corpus.audit.views import TRAINING_WINDOW
+from corpus.sampling.mixture import SYNTHETIC
+from corpus.sampling.sources import sources
+from kairos.training.memory import bytes_per_window, state_bytes, windows_that_fit
 from pipelines.terminal import duration
+from pipelines.training import family
+from pipelines.training.dial import Machine, Rate, cost
+from pipelines.training.job import TrainingJob, initial_model
+from pipelines.training.recipe import Recipe
 from pipelines.training.stream import Stream
-from pipelines.training.worker import TrainingJob, initial_model
+
+GPU_TFLOPS = 100  # assumed: a tenth of an H100's peak in bf16, as the family's sequences are short
+READER_WINDOWS = 3000  # a second, read and prepared by one core
+FEW_REPEATS = 10  # the ladder's runs stayed within about so many
+
+
+def describe_recipe(recipe: Recipe) -> str:
+    model, train = recipe.model, recipe.train
+    return (
+        f"{family.count_parameters(model) / 1e6:.1f}M parameters (width {model.width}, "
+        f"{model.encoder_layers} + {model.decoder_layers} layers, reading {model.lookback:,} points), "
+        f"{train.steps:,} steps of batch {train.batch_size} at rate {train.learning_rate:g}, "
+        f"in {train.precision}"
+    )
 
 
 def describe_mix(stream: Stream) -> str:
@@ -20,39 +40,59 @@ def describe_mix(stream: Stream) -> str:
     )
 
 
-def describe_plan(job: TrainingJob, stream: Stream, workers: int, device: torch.device) -> str:
+def describe_plan(job: TrainingJob, stream: Stream, machine: Machine, rate: Rate) -> str:
     settings = job.recipe.train
-    trainer = Trainer(initial_model(job).to(device), settings.model_copy(update={"compile": False}))
-    each = -(-settings.batch_size // workers)
-    at_once = min(each, trainer.micro_batch_size)
-    state, activations = state_bytes(trainer.model), at_once * bytes_per_window(trainer.model)
-
-    shares = describe_shares(stream.corpus, stream.selection, stream.sampler.mixture)
-    # A GPU's time is far from proportional to the batch. A CPU's is, and a large batch would take minutes.
-    timed = each if device.type == "cuda" else -(-each // -(-each // at_once))
-    if device.type == "cpu":
-        torch.set_num_threads(max(1, torch.get_num_threads() // workers))
-    seconds = _seconds_per_step(trainer, stream, timed) * each / timed
-    return "\n".join(
-        [
-            *(f"{label:6} {text}" for label, text in shares.items()),
-            f"memory {(state + activations) / 2**30:.2f} GiB a worker: {state / 2**30:.2f} for weights and "
-            f"optimiser, and at most {activations / 2**30:.2f} for {at_once} of its {each} windows at once",
-            f"time   about {duration(seconds * settings.steps)} with --workers {workers}, "
-            f"{'from' if timed == each else 'scaled from'} steps of {timed} windows on this {device.type}; "
-            f"communication is not counted{', nor what compiling gains' * settings.compile}",
-        ]
+    windows, per_second = settings.steps * settings.batch_size, rate.operations / cost(job.recipe)
+    basis = f"from steps of {rate.parameters / 1e6:.1f}M parameters on this {machine.device}"
+    if machine.tflops:
+        basis = f"if each does {machine.tflops:g} TFLOP/s, which is assumed: give your own as --tflops"
+    lines = describe_shares(stream.corpus, stream.selection, stream.sampler.mixture)
+    lines["repeat"] = _repeats(stream, windows)
+    lines["memory"] = _memory(job, machine)
+    lines["time"] = (
+        f"about {duration(windows / per_second / machine.workers)} with --workers {machine.workers}, "
+        f"{basis}; communication is not counted{', nor what compiling gains' * settings.compile}"
     )
+    if machine.device == "cuda":
+        lines["read"] = (
+            f"{per_second:,.0f} windows a second for each GPU, which takes about "
+            f"--readers {math.ceil(per_second / READER_WINDOWS)} and as many cores"
+        )
+    size = family.count_parameters(job.recipe.model)
+    if size > 1.5 * family.MEASURED_PARAMETERS or windows > 1.5 * family.MEASURED_WINDOWS:
+        lines["beyond"] = (
+            f"size, batch and rate are extrapolated from runs on a CPU: this one has "
+            f"{size / family.MEASURED_PARAMETERS:.2g} times the parameters of the largest, "
+            f"and {windows / family.MEASURED_WINDOWS:,.1f} times its windows"
+        )
+    return "\n".join(f"{label:6} {text}" for label, text in lines.items())
 
 
-def _seconds_per_step(trainer: Trainer, stream: Stream, windows: int) -> float:
-    """Time one step of each (context, horizon) after a warm-up, and average over the first round."""
-    steps = stream.round(0, range(windows))
-    by_shape = {step.values.shape: step for step in steps}
-    seconds = {}
-    warm_up = list(by_shape) if trainer.device.type == "cuda" else [steps[0].values.shape]
-    for shape in [*warm_up, *by_shape]:
-        started = time.perf_counter()
-        trainer.step(0, by_shape[shape]).loss.item()
-        seconds[shape] = time.perf_counter() - started
-    return float(np.mean([seconds[step.values.shape] for step in steps]))
+def _repeats(stream: Stream, windows: int) -> str:
+    """How often the run sees each point, as the audit counts it."""
+    mix = stream.sampler.mixture
+    seen, points = windows * mix.share * np.minimum(mix.points / mix.series, TRAINING_WINDOW), mix.points
+    generated, drawn = mix.stratum == SYNTHETIC, mix.share > 0
+    kinds = {"real": drawn & ~generated, "generated": drawn & generated}
+    repeats = {kind: seen[cells].sum() / points[cells].sum() for kind, cells in kinds.items() if cells.any()}
+    names, source = np.unique(np.array(sources(stream.corpus))[mix.part[drawn]], return_inverse=True)
+    by_source = np.bincount(source, seen[drawn]) / np.bincount(source, points[drawn])
+    text = ", ".join(f"each {kind} point is seen {times:,.1f} times" for kind, times in repeats.items())
+    text += f"; most often {printable(str(names[by_source.argmax()]), 60)}, {by_source.max():,.1f} times"
+    if repeats.get("generated", 0) > FEW_REPEATS:
+        wanted = mix.series[kinds["generated"]].sum() * repeats["generated"] / FEW_REPEATS
+        text += f". For {FEW_REPEATS} times, build with about {float(f'{wanted:.2g}'):,.0f} generated series"
+    return text
+
+
+def _memory(job: TrainingJob, machine: Machine) -> str:
+    settings, model = job.recipe.train, initial_model(job)
+    at_once = each = -(-settings.batch_size // machine.workers)
+    if not machine.tflops:
+        at_once = min(each, windows_that_fit(model.to(torch.device(machine.device))))
+    at_once = min(settings.micro_batch_size or at_once, each)
+    state, activations = state_bytes(model) / 2**30, at_once * bytes_per_window(model) / 2**30
+    return (
+        f"{state + activations:.2f} GiB a worker: {state:.2f} for weights and optimiser, "
+        f"and at most {activations:.2f} for {at_once} of its {each} windows at once"
+    )

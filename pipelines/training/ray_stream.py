@@ -11,10 +11,12 @@ import ray.data
 
 from corpus.errors import StoreUnreachable, UserError
 from corpus.sampling.selection import Selection
+from kairos.training.pace import LONGEST
+from kairos.training.preparing import Prepared
 from pipelines.cluster import quiet_datasets
 from pipelines.cluster.ray_private import execution_callback
 from pipelines.training.recipe import Recipe
-from pipelines.training.stream import Stream, Windows, open_unchanged
+from pipelines.training.stream import Stream, open_unchanged
 
 ROUNDS_PER_DATASET = 512  # Ray Data is slow to start on a long range, so short ones are chained
 READ_AHEAD_BYTES = 256 * 2**20  # for each reader
@@ -44,25 +46,25 @@ class Reader:
         self.stream: Stream | None = None
 
     def __call__(self, block: pa.Table) -> pa.Table:
-        steps: list[Windows | Exception] = []
+        steps: list[Prepared | Exception] = []
         try:
             self.stream = self.stream or Stream(
                 open_unchanged(*self.source), self.recipe, selection=self.selection
             )
             for number in block["item"].to_pylist():
-                steps += self.stream.round(number, self.slots)
+                steps += self.stream.prepared(number, self.slots)
         except (UserError, StoreUnreachable) as error:  # for the user to read, not for Ray to retry
             steps.append(error)
         return pa.table({"step": pa.array([pickle.dumps(step, 5) for step in steps], pa.large_binary())})
 
 
-def ray_batches(stream: Stream, slots: range, step: int, readers: int = 1) -> Iterator[Windows]:
+def ray_batches(stream: Stream, slots: range, step: int, readers: int = 1) -> Iterator[Prepared]:
     """The first round is read in this process, so that training begins while Ray Data starts."""
     first, skip = divmod(step, stream.steps_per_round)
-    return _steps(lambda: stream.round(first, slots)[skip:], _blocks(stream, slots, first + 1, readers))
+    return _steps(lambda: stream.prepared(first, slots)[skip:], _blocks(stream, slots, first + 1, readers))
 
 
-def _steps(first_round: Callable[[], list[Windows]], blocks: Iterator[pa.Table]) -> Iterator[Windows]:
+def _steps(first_round: Callable[[], list[Prepared]], blocks: Iterator[pa.Table]) -> Iterator[Prepared]:
     """The next block is fetched while this one is trained on."""
 
     def fetch() -> pa.Table | None:
@@ -93,7 +95,8 @@ def _blocks(stream: Stream, slots: range, first: int, readers: int) -> Iterator[
         ),
         preserve_order=True,
     )
-    last = -(-stream.recipe.train.steps // stream.steps_per_round)
+    most_steps = stream.recipe.train.steps * (LONGEST if stream.recipe.budget.hours else 1)
+    last = -(-most_steps // stream.steps_per_round)
     for start in range(first, last, ROUNDS_PER_DATASET):
         # Nothing here reserves a CPU, so workers that hold them all cannot starve their own data.
         numbers = list(range(start, min(start + ROUNDS_PER_DATASET, last)))

@@ -19,11 +19,13 @@ from pipelines import cluster
 from pipelines.cluster.ray_private import is_placed, start_coordinator
 from pipelines.cluster.room import WAIT_FOR_NODES, WAIT_FOR_ROOM
 from pipelines.terminal import duration
+from pipelines.training.job import TrainingJob
 from pipelines.training.placement import Placement
 from pipelines.training.ray_stream import ray_batches
+from pipelines.training.run_folder import as_recorded
 from pipelines.training.stream import Stream, open_unchanged
 from pipelines.training.supervisor import Supervisor
-from pipelines.training.worker import TrainingJob, work
+from pipelines.training.worker import work
 
 FRUITLESS_STARTS = 5  # the run fails after this many starts in a row that write no new checkpoint
 
@@ -88,7 +90,8 @@ def train_on_ray(
                 elif kind == "started":
                     watch.started(content)
                 elif kind == "report":
-                    if isinstance(content, dict) and content["step"] % job.recipe.train.checkpoint_every == 0:
+                    step = content["step"] if isinstance(content, dict) else 0
+                    if step and step % job.recipe.train.checkpoint_every == 0:
                         watch.starts = 0
                     report(content)
             if finished:
@@ -115,6 +118,7 @@ def _train_worker(
         torch.cuda.set_device(device := get_device())
     if claim:
         claim.check()  # every rank reads the checkpoint, and one that saw none would start from step 0
+    job = as_recorded(job)
     corpus = open_unchanged(job.corpus, job.fingerprint)
     stream = Stream(corpus, job.recipe, selection=job.selection)
     batches = partial(ray_batches, stream, stream.slots(rank, ranks), readers=placement.readers)

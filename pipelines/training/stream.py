@@ -16,6 +16,7 @@ from corpus.sampling.sampler import Sampler, Visits
 from corpus.sampling.selection import Selection, select
 from corpus.sampling.windows import Framing, read_windows
 from corpus.store.manifest import Part
+from kairos.training.preparing import Prepared, prepare
 from pipelines.training.recipe import Recipe
 from synth.augment import AugmentSettings, distort, is_mixed, resampling
 
@@ -65,6 +66,7 @@ class Stream:
         self.selection = selection or select(corpus, recipe.mixture)
         self.corpus, self.recipe, self.shapes = corpus, recipe, np.array(recipe.shapes())
         self.augment = AugmentSettings.none() if validation else recipe.augment
+        self.origins = 1 if validation else recipe.train.origins
         # Runs that differ in seed or batch size are validated on the same windows.
         size, seed = (VALIDATION_BATCH, 0) if validation else (recipe.train.batch_size, recipe.train.seed)
         per_visit = 16 if validation else recipe.stream.windows_per_visit
@@ -82,7 +84,10 @@ class Stream:
             self.selection,
             without_ends=recipe.stream.validate_by_source and not validation,
         )
-        self.steps_per_round = self.sampler.steps_per_round
+        self.steps_per_round, self.early = self.sampler.steps_per_round, None
+        if recipe.stream.real_from_step and not validation:
+            generated = recipe.changed({"mixture": {"synthetic_share": 1}, "stream": {"real_from_step": 0}})
+            self.early = Stream(corpus, generated, selection=self.selection)
 
     def slots(self, rank: int, ranks: int) -> range:
         size = self.sampler.batch_size
@@ -95,6 +100,8 @@ class Stream:
         every nth step then has whole visits to itself. That is for models without covariates, as a visit's
         windows choose their covariates together.
         """
+        if self.early and number * self.steps_per_round < self.recipe.stream.real_from_step:
+            return self.early.round(number, slots, only)
         random = np.random.default_rng([self.sampler.seed, SHAPES, number])
         turns = random.permutation(self.steps_per_round) + number * self.steps_per_round
         shapes = self.shapes[turns % len(self.shapes)]  # all shapes equally often, in random order
@@ -139,39 +146,49 @@ class Stream:
         windows, members = read_windows(
             self.corpus, visits, Framing(before, after, stride, pooled), covariates
         )
-        boundary = int(before.max())
         with np.errstate(over="ignore", invalid="ignore"):  # what overflows counts as missing
-            self._distort(windows, visits.key, partners, grouped, boundary)
+            self._distort(windows, visits.key.ravel(), partners, grouped.ravel(), before.ravel())
             _add_covariates(steps, visits, covariates, members, self.corpus.manifest.parts)
             for number in steps.keys() & np.unique(visits.step).tolist():
-                visit, window = np.nonzero(visits.step == number)
-                step, first = steps[number], boundary - steps[number].context
-                values = windows[visit, window, first : first + step.values.shape[1]]
+                rows, step = np.flatnonzero(visits.step == number), steps[number]
+                values, visit = np.stack([windows[row] for row in rows]), rows // visits.step.shape[1]
                 step.values[visits.slot[visit]] = _scaled(values, values[:, : step.context])
                 step.strata[visits.slot[visit]] = visits.stratum[visit]
 
     def _distort(
-        self, windows: np.ndarray, keys: np.ndarray, partners: np.ndarray, grouped: np.ndarray, boundary: int
+        self,
+        windows: list[np.ndarray],
+        keys: np.ndarray,
+        partners: np.ndarray,
+        grouped: np.ndarray,
+        before: np.ndarray,
     ) -> None:
-        """Augment [visits, windows, time] in place.
+        """Augment the windows in place.
 
         A target with covariates gets only gaps. A flipped one would have its floor above it, which no
         multiplicative effect explains. The other changes would move it without its causes, and by amounts
         that they measure on the whole window, its future included.
         """
-        in_groups = windows[grouped]  # a copy
-        distort(windows.reshape(keys.size, -1), keys.ravel(), partners, boundary, self.augment)
+        rows = np.flatnonzero(grouped)
+        in_groups = [windows[row].copy() for row in rows]
+        distort(windows, keys, partners, before, self.augment)
         only_gaps = AugmentSettings.none().model_copy(update={"missing_spans": self.augment.missing_spans})
-        distort(in_groups, keys[grouped], np.arange(len(in_groups)), boundary, only_gaps)
-        windows[grouped] = in_groups
+        distort(in_groups, keys[rows], np.arange(len(rows)), before[rows], only_gaps)
+        for row, window in zip(rows, in_groups, strict=True):
+            windows[row] = window
 
-    def from_step(self, step: int, slots: range) -> Iterator[Windows]:
+    def prepared(self, number: int, slots: range) -> list[Prepared]:
+        """A round, with its adjustments made and its covariates fitted."""
+        steps, model, origins = self.round(number, slots)[::-1], self.recipe.model, self.origins
+        return [prepare(steps.pop(), model, origins) for _ in range(len(steps))]  # never two rounds in memory
+
+    def from_step(self, step: int, slots: range) -> Iterator[Prepared]:
         """Every step from this one on, read by a thread that stays a round ahead."""
         first, skip = divmod(step, self.steps_per_round)
         with ThreadPoolExecutor(1) as pool:
-            ahead = pool.submit(self.round, first, slots)
+            ahead = pool.submit(self.prepared, first, slots)
             for number in count(first + 1):
-                ready, ahead = ahead.result(), pool.submit(self.round, number, slots)
+                ready, ahead = ahead.result(), pool.submit(self.prepared, number, slots)
                 yield from ready[skip:]
                 skip = 0
 
@@ -180,7 +197,9 @@ def _scaled(values: np.ndarray, shown: np.ndarray) -> np.ndarray:
     """Each row moved and scaled so that its part which the model is `shown` runs from 0 to 1."""
     low = np.fmin.reduce(shown, 1, keepdims=True)
     spread = np.fmax.reduce(shown, 1, keepdims=True) - low
-    return (values - low) / np.where(spread > 0, spread, 1)
+    moved = values - low
+    moved /= np.where(spread > 0, spread, 1)
+    return moved
 
 
 def _add_covariates(

@@ -10,8 +10,8 @@ from corpus.files.folder import Folder
 from kairos.storage.model_files import lineage, real_stages
 from kairos.training.metrics_log import Row, read_metrics
 from pipelines.terminal import duration
+from pipelines.training.job import TrainingJob
 from pipelines.training.run_folder import CARD
-from pipelines.training.worker import TrainingJob
 
 CURVES = {
     "Loss": ("loss", "validation_loss"),
@@ -23,6 +23,7 @@ CURVES = {
     "Expert loads": ("load_",),
     "Mix drawn": ("mix_",),
 }
+OWN_SERIES = {f"{name} on --evaluate": (f"evaluation_{name}",) for name in ("MASE", "CRPS")}
 
 
 def write_summary(job: TrainingJob) -> list[Row]:
@@ -35,14 +36,18 @@ def write_summary(job: TrainingJob) -> list[Row]:
 
 def _curves(rows: list[Row]) -> bytes:
     figure = Figure(figsize=(14, 6.5), layout="constrained")
-    for axes, (title, prefixes) in zip(figure.subplots(2, 4).flat, CURVES.items(), strict=True):
-        for name in (name for name in rows[0] if name.startswith(prefixes)):
-            points = [(row["step"], row[name]) for row in rows if row[name] is not None]
+    curves = CURVES | (OWN_SERIES if "evaluation_MASE" in rows[-1] else {})
+    figure.set_figwidth(1.75 * len(curves))
+    for axes, (title, prefixes) in zip(
+        figure.subplots(2, len(curves) // 2).flat, curves.items(), strict=True
+    ):
+        for name in (name for name in rows[-1] if name.startswith(prefixes)):
+            points = [(row["step"], row[name]) for row in rows if row.get(name) is not None]
             if points:
                 label = name.removeprefix("load_").removeprefix("mix_").replace("_", " ")
                 axes.plot(*zip(*points, strict=True), marker="." if len(points) < 30 else "", label=label)
         axes.set(title=title, xlabel="step")
-        if title != "Loss":
+        if title not in ("Loss", *OWN_SERIES):
             axes.set_ylim(bottom=0, top=1.1 * axes.get_ylim()[1])
         axes.spines[["top", "right"]].set_visible(False)
         if len(axes.lines) > 1:
@@ -92,6 +97,7 @@ Forecasts quantiles, by default 0.1 to 0.9: `kairos forecast MODEL FILE --horizo
 |---|---|
 | Training | {train["steps"]:,} steps of {train["batch_size"]:,} windows, {start} |
 | Time in steps | {duration(sum(row["seconds"] for row in rows))} |
+| Processor | {provenance["processor"] or "not recorded"}, in {train["precision"]} |
 | Skipped steps | {sum(row["skipped_steps"] for row in rows):,} |
 | Validation loss | {validation} |
 | Corpus fingerprint | `{provenance["corpus_fingerprint"]}` |

@@ -1,48 +1,30 @@
 """One worker's share of a run, the same under Ray Train and with --no-ray."""
 
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
 import torch
 
 from corpus import Corpus
-from corpus.sampling.selection import Selection
-from kairos.model.network import KairosModel
 from kairos.training.loop import train
 from kairos.training.memory import keep_freed_memory
-from kairos.training.metrics_log import Row
-from pipelines.training.recipe import Recipe, Tables
-from pipelines.training.stream import Windows
+from kairos.training.metrics_log import BY_SOURCE, Row
+from kairos.training.pace import Pace
+from kairos.training.preparing import Prepared
+from kairos.training.settings import TrainSettings
+from kairos.training.step import Trainer
+from pipelines.training import run_folder
+from pipelines.training.job import TrainingJob, initial_model
+from pipelines.training.own_series import score_own_series
 from pipelines.training.validation import source_windows, validation_windows
-
-
-@dataclass(frozen=True)
-class TrainingJob:
-    corpus: str
-    fingerprint: str
-    run: str
-    recipe: Recipe
-    provenance: dict[str, Any]
-    initial_weights: dict[str, torch.Tensor] | None = None
-    asked: Tables = field(default_factory=dict)  # the part of the recipe that the user gave
-    selection: Selection | None = None  # of the recipe's mixture, made once for all workers
-
-
-def initial_model(job: TrainingJob) -> KairosModel:
-    with torch.random.fork_rng([]):
-        torch.manual_seed(job.recipe.train.seed)
-        model = KairosModel(job.recipe.model)
-    if job.initial_weights:
-        model.load_state_dict(job.initial_weights)
-    return model
 
 
 def work(
     job: TrainingJob,
     corpus: Corpus,
-    batches_from: Callable[[int], Iterator[Windows]],
+    batches_from: Callable[[int], Iterator[Prepared]],
     device: torch.device,
     report: Callable[[Row | str], None],
     rank: int = 0,
@@ -51,14 +33,21 @@ def work(
     keep_freed_memory()
     validation = validation_windows(corpus, job.recipe, job.selection, rank, ranks)
     by_source = cache(partial(source_windows, corpus, job.recipe.model, rank, ranks))
-    model = initial_model(job).to(device)
-    train(
-        model,
-        job.recipe.train,
-        job.run,
-        batches_from,
-        validation,
-        job.provenance,
-        report,
-        by_source if job.recipe.stream.validate_by_source else None,
-    )
+
+    def scores(trainer: Trainer) -> Row:
+        found: Row = {}
+        if job.recipe.stream.validate_by_source:
+            losses = {name: trainer.validate(windows) for name, windows in by_source().items()}
+            found[BY_SOURCE] = {name: loss for name, loss in losses.items() if math.isfinite(loss)}
+        return found | (
+            score_own_series(trainer.model, job.evaluation) if job.evaluation and not rank else {}
+        )
+
+    def record(settings: TrainSettings) -> dict[str, Any]:
+        paced = job.with_recipe(job.recipe.model_copy(update={"train": settings}))
+        run_folder.write_record(paced)
+        return paced.provenance
+
+    pace = Pace(job.ends, job.recipe.shapes(), record) if job.ends else None
+    model, settings = initial_model(job).to(device), job.recipe.train
+    train(model, settings, job.run, batches_from, validation, job.provenance, report, scores, pace)

@@ -1,5 +1,7 @@
 """Kairos as the paper writes it: one series, one segment, one token at a time, in float64."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from tests.kairos.reference_anchors import Anchors
@@ -96,11 +98,40 @@ def feed_forward(w, name, xs):
     return [x + w[f"{name}.output.weight"] @ h for x, h in zip(xs, hidden, strict=True)]
 
 
+def means(history, stride):
+    blocks = [history[max(end - stride, 0) : end] for end in range(len(history), 0, -stride)][::-1]
+    return np.array([np.nanmean(block) if np.isfinite(block).any() else np.nan for block in blocks])
+
+
+def tokenize_resolutions(w, config, series):
+    """Each one's newest points are tokens of their own, at positions that count back from 0."""
+    tokens, positions = [], []
+    for values, embedding in zip(series, w["tokenizer.resolutions"], strict=True):
+        own, places, end = tokenize(w, config, values[-config.stride_points :])
+        tokens, positions = tokens + [x + embedding for x in own], positions + [p - end for p in places]
+    return tokens, positions, 0
+
+
+def with_coarse(w, anchors, token, decoded, patch):
+    gates = w["coarse.gates.weight"] @ np.r_[decoded, anchors.features(token)] + w["coarse.gates.bias"]
+    steps = np.arange(patch.shape[1])
+    trust, smoothing = (1 / (1 + np.exp(1.5 - gates[k] - gates[k + 2] * np.exp(-steps / 8))) for k in (0, 1))
+    centres, own = (x.reshape(anchors.patch, -1).mean(1) for x in (steps, patch[4]))
+    coarse = anchors.quantiles(w, token, decoded, np.zeros((9, anchors.patch)))
+    moved = np.array([np.interp(steps, centres, level - own) for level in coarse])
+    return patch + trust * moved + smoothing * (np.interp(steps, centres, own) - patch[4])
+
+
 def forward(model, history):
     """Standardised history -> [9, reach]"""
     w, config = weights_of(model), model.config
+    series, history = [history[-config.lookback :]], history[-config.context :]
+    for fine, coarse in pairwise(config.strides):
+        series.append(means(series[-1], coarse // fine))
     thetas = iter([frequencies(w, config, history, m) for m in range(model.drope.count)])
-    xs, positions, end = tokenize(w, config, history)
+    xs, positions, end = (
+        tokenize_resolutions(w, config, series) if config.strides else tokenize(w, config, history)
+    )
     for layer in range(config.encoder_layers):
         xs = attend(w, f"encoder.{layer}.attention", config, next(thetas), xs, positions)
         xs = feed_forward(w, f"encoder.{layer}.feed_forward", xs)
@@ -110,6 +141,8 @@ def forward(model, history):
     xs, positions = list(w["forecast_tokens"]), [end + k * span for k in range(config.forecast_tokens)]
     if anchors := config.seasonal_anchors and Anchors(history, config):
         xs = [x + anchors.embedding(w, token) for token, x in enumerate(xs)]
+    if coarse := config.coarse_anchors and Anchors(series[1], config, config.strides[1]):
+        xs = [x + coarse.embedding(w, token) for token, x in enumerate(xs)]
     for layer in range(config.decoder_layers):
         xs = attend(w, f"decoder.{layer}.attention", config, next(thetas), xs, positions, causal=True)
         xs = attend(w, f"decoder.{layer}.cross_attention", config, next(thetas), xs, positions, memory)
@@ -118,6 +151,8 @@ def forward(model, history):
     patches = [mlp(w, "head", x).reshape(9, -1) for x in xs]
     if anchors:
         patches = [anchors.quantiles(w, token, xs[token], patch) for token, patch in enumerate(patches)]
+    if coarse:
+        patches = [with_coarse(w, coarse, token, xs[token], patch) for token, patch in enumerate(patches)]
     return np.concatenate(patches, 1)
 
 

@@ -7,7 +7,7 @@ from kairos.seasonal.periods import BANDS, CALENDAR
 RATES = (0.02, 0.7, 1.0)
 
 
-def periods(history, context):
+def periods(history, context, calendar=CALENDAR):
     """(length, strength) for each band"""
     moves = np.diff(history)
     moves = np.nan_to_num(moves - np.nanmean(moves)) if np.isfinite(moves).any() else np.zeros(1)
@@ -22,7 +22,7 @@ def periods(history, context):
         peaks = [k * lag for k in range(1, 5) if lag < context // k]
         total = max(sum(r[at] - r[at - lag // 2 :][:lag].mean() for at in peaks), -0.3)
         total *= np.sqrt(2 / max(sum(max(1 - k * lag / length, 0) for k in range(1, 5)), 0.2))
-        return max(total + 0.4 * abs(total) * (lag in CALENDAR), -0.9)
+        return max(total + 0.4 * abs(total) * (lag in calendar), -0.9)
 
     found = [max(range(*band), key=score) for band in BANDS[1:]]
     return [(1, 0), *((lag, score(lag)) for lag in found)]
@@ -51,11 +51,20 @@ def log(size):
 
 
 class Anchors:
-    def __init__(self, history, config):
-        self.patch = config.forecast_patch
-        self.lengths, self.strengths = np.array(periods(history, config.context)).T
+    def __init__(self, history, config, stride=1):
+        """With a stride, the history is one of means."""
+        self.patch, self.name = (
+            config.forecast_patch // stride,
+            "coarse.anchoring" if stride > 1 else "anchoring",
+        )
+        self.calendar = [days / stride for days in (*CALENDAR, 4032, 8640, 8736, 8760, 10080)]
+        context = config.lookback // stride if stride > 1 else config.context
+        self.lengths, self.strengths = np.array(periods(history, context, self.calendar)).T
         rows = np.array(
-            [[averages(history, int(p), step) for step in range(-16, config.reach)] for p in self.lengths]
+            [
+                [averages(history, int(p), step) for step in range(-16, config.reach // stride)]
+                for p in self.lengths
+            ]
         )
         self.future = rows[:, 16:]  # [band, step, 5]
         recent, weights = np.array([point(history, len(history) + step) for step in range(-16, 0)]).T
@@ -77,7 +86,7 @@ class Anchors:
         return np.r_[
             2 * self.strengths,
             np.log(self.lengths) / 2 - 2,
-            np.isin(self.lengths, CALENDAR),
+            np.isin(self.lengths, self.calendar),
             log(self.errors).T.ravel(),
             log(rows[..., 3].mean(1)),
             rows[..., 4].mean(1) / 4 - 1,
@@ -86,11 +95,14 @@ class Anchors:
         ]
 
     def embedding(self, w, token):
-        hidden = w["anchoring.embed.0.weight"] @ self.features(token) + w["anchoring.embed.0.bias"]
-        return w["anchoring.embed.2.weight"] @ np.maximum(hidden, 0) + w["anchoring.embed.2.bias"]
+        hidden = w[f"{self.name}.embed.0.weight"] @ self.features(token) + w[f"{self.name}.embed.0.bias"]
+        return w[f"{self.name}.embed.2.weight"] @ np.maximum(hidden, 0) + w[f"{self.name}.embed.2.bias"]
 
     def quantiles(self, w, token, decoded, patch):
-        gates = w["anchoring.gates.weight"] @ np.r_[decoded, self.features(token)] + w["anchoring.gates.bias"]
+        gates = (
+            w[f"{self.name}.gates.weight"] @ np.r_[decoded, self.features(token)]
+            + w[f"{self.name}.gates.bias"]
+        )
         choice, spreads, log_scale, corrections = np.split(gates, [19, 73, 74])
         usable, rows, steps = self.strengths > -1, self.rows(token), np.arange(self.patch)
         shares = np.exp(choice) * np.r_[np.repeat(usable, 3), 1]

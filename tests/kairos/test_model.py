@@ -21,6 +21,8 @@ VARIANTS = {
     "single patch": {"forecast_tokens": 1},
     "many forecast tokens": {"forecast_tokens": 5, "forecast_patch": 16},
     "seasonal anchors": {"seasonal_anchors": True},
+    "resolutions": {"strides": (1, 4, 12), "span": 128, "context": 512},
+    "coarse anchors": {"strides": (1, 8), "context": 640, "seasonal_anchors": True, "coarse_anchors": True},
 }
 
 
@@ -77,7 +79,7 @@ def test_coarse_routing_shortens_the_sequence_and_skips_the_other_experts():
     model, rows = routed(0.01, 0.01, 0.3, 0.3, 0.3), []
     for expert in model.tokenizer.experts:
         expert.output.register_forward_hook(lambda _, inputs, output: rows.append(len(output)))
-    encoding = model.encode(torch.randn(1, 2048))
+    encoding = model.encode([torch.randn(1, 2048)])
     assert rows == [0, 0, 16]
     assert encoding.layout.positions.tolist() == list(range(-64, 0, 4))
 
@@ -90,7 +92,7 @@ def test_balancing_moves_the_bias_by_rate_times_the_shortfall_and_reaches_the_ta
     router.balance(load)
     torch.testing.assert_close(router.bias - before, targets - load / 64)
     for _ in range(200):
-        router.balance(model.tokenizer.route(*model.segments(batch)).load)
+        router.balance(model.tokenizer.route(*model.segments([batch])).load)
     torch.testing.assert_close(model(batch).load / 64, targets, atol=2e-3, rtol=0)
 
 
@@ -151,7 +153,16 @@ def test_a_wild_window_has_a_bounded_loss_and_gradient():
 
 
 @pytest.mark.parametrize(
-    "changes", [{"patch_sizes": (32, 48)}, {"top_k": 2}, {"context": 100}, {"target_loads": (1, 1)}]
+    "changes",
+    [
+        {"patch_sizes": (32, 48)},
+        {"top_k": 2},
+        {"context": 100},
+        {"target_loads": (1, 1)},
+        {"strides": (1, 8, 12)},
+        {"strides": (2, 8)},
+        {"coarse_anchors": True},
+    ],
 )
 def test_an_impossible_shape_is_refused(changes):
     with pytest.raises(ValidationError, match=next(iter(changes))):

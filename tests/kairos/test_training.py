@@ -7,10 +7,9 @@ import duckdb
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from kairos import Forecaster, UserError
-from kairos.training.checkpoints import saved_steps
+from kairos.storage.checkpoints import saved_steps
 from kairos.training.loop import train
 from kairos.training.metrics_log import read_metrics
 from kairos.training.optimizers import orthogonalise
@@ -171,37 +170,32 @@ def test_sharpness_weights_change_the_gradient_but_no_reported_loss():
     assert first.gradient_norm != second.gradient_norm
 
 
-def test_orthogonalise_keeps_singular_vectors_and_evens_singular_values():
-    matrices = torch.randn(3, 16, 40, generator=torch.Generator().manual_seed(0))
-    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
-    values = left.mT @ orthogonalise(matrices) @ right.mT
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("steps", [3, 5])
+@pytest.mark.parametrize("columns", [20, 80])
+def test_orthogonalise_keeps_singular_vectors_and_evens_singular_values(columns, dtype, steps):
+    random = torch.randn(3, 16, columns, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(random, full_matrices=False)
+    matrices = left * torch.logspace(0, -1.8, 16) @ right
+    values = left.mT @ orthogonalise(matrices.to(dtype), steps).float() @ right.mT
     torch.testing.assert_close(values, torch.eye(16).expand(3, -1, -1), atol=0.35, rtol=0)
+    assert not orthogonalise(torch.zeros(1, 16, columns, dtype=dtype), steps).any()
 
 
-class HostReads(TorchDispatchMode):
-    """Notes each operation that gives the host a value or a shape from the data. A GPU waits on those."""
-
-    def __init__(self):
-        super().__init__()
-        self.names = set()
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operation.tags}
-        if operation is torch.ops.aten.index.Tensor:  # only a mask makes its shape depend on the data
-            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
-        if waits:
-            self.names.add(str(operation))
-        return operation(*args, **kwargs or {})
+def test_the_checkpoint_before_the_decay_is_always_kept(tmp_path):
+    run(tmp_path, decay_share=0.75)
+    assert saved_steps(str(tmp_path)) == [5, 15, 18, 20]
+    rates = [row["learning_rate"] for row in read_metrics(str(tmp_path))]
+    assert rates[4] == max(rates) > rates[6]
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
-def test_a_step_as_a_gpu_takes_it_never_waits_for_the_device(optimizer):
-    settings = TrainSettings(batch_size=6, optimizer=optimizer, sharpness_power=0.5)
-    trainer = Trainer(tiny_model(seasonal_anchors=True), settings)
-    with HostReads() as packed:
-        trainer.step(0, batch(0))
-    trainer.objective.static = True
-    with HostReads() as static:
-        trainer.step(1, batch(1))
-    assert "aten.nonzero.default" in packed.names
-    assert not static.names
+def test_steps_without_covariates_leave_the_blend_as_it_was():
+    trainer = Trainer(
+        tiny_model(covariates=True), TrainSettings(batch_size=6, weight_decay=0.5, warmup_share=0)
+    )
+    trainer.step(0, batch(0))
+    before = tiny_model(covariates=True)
+    torch.testing.assert_close(
+        trainer.model.blending.state_dict(), before.blending.state_dict(), atol=0, rtol=0
+    )
+    assert not torch.equal(trainer.model.head.skip.weight, before.head.skip.weight)

@@ -16,7 +16,7 @@ from werkzeug.serving import make_server
 from corpus import Corpus
 from corpus.files.folder import Folder
 from kairos import Forecaster
-from kairos.training.checkpoints import latest_checkpoint
+from kairos.storage.checkpoints import latest_checkpoint
 from pipelines.building import build
 from tests.pipelines import nodes, training
 

@@ -52,7 +52,10 @@ def test_ranks_slices_make_the_same_global_batches_from_any_step(corpus, ranks):
     stream = stream_of(corpus)
     slices = [islice(stream.from_step(120, stream.slots(rank, ranks)), 15) for rank in range(ranks)]
     for batch, *parts in zip(whole, *slices, strict=True):
-        np.testing.assert_array_equal(np.concatenate([part.values for part in parts]), batch.values)
+        for name in ("history", "target"):
+            np.testing.assert_array_equal(
+                np.concatenate([getattr(x, name) for x in parts]), getattr(batch, name)
+            )
 
 
 def test_steps_and_seeds_draw_different_windows(corpus):
@@ -114,7 +117,7 @@ def test_changed_settings_or_corpus_are_refused_and_init_starts_from_the_weights
     digest = Forecaster.load(tmp_path / "run").digest
     other = build(tmp_path / "other", {"datasets": [write_table(tmp_path / "one.csv", 1)]}).path
     for (status, output), named in (
-        (pretrain("--steps", 30), "train.steps was 20, is 30"),
+        (pretrain("--steps", 10), "train.steps was 20, is 10"),
         (pretrain(corpus=other), "corpus fingerprint was"),
     ):
         assert status == 1
@@ -262,9 +265,11 @@ def test_the_shipped_recipes_are_the_papers(corpus, name):
     assert not recipe.train.sharpness_power
 
 
-def test_the_one_hour_recipe_builds_on_nano(corpus):
-    recipe = make_job(Corpus.open(corpus), "unused", read_recipe(str(ROOT / "recipes/one-hour.toml"))).recipe
-    assert (recipe.model.width, recipe.model.seasonal_anchors, recipe.train.optimizer) == (96, True, "muon")
+def test_the_pretrained_recipe_gives_the_shipped_network(corpus):
+    recipe = make_job(
+        Corpus.open(corpus), "unused", read_recipe(str(ROOT / "recipes/pretrained.toml"))
+    ).recipe
+    assert recipe.model == Forecaster.load("pretrained").model.config
 
 
 def test_init_leaves_behind_what_fine_tuning_fitted_to_the_old_weights():

@@ -17,7 +17,7 @@ import torch
 
 from corpus import Corpus
 from kairos import Forecaster
-from kairos.training.checkpoints import saved_steps
+from kairos.storage.checkpoints import saved_steps
 from pipelines.recipes import read_recipe
 from pipelines.training.pretrain import make_job
 from pipelines.training.stream import Stream
@@ -33,9 +33,13 @@ feed_forward = 16
 encoder_layers = 1
 decoder_layers = 1
 forecast_tokens = 2
+strides = [1, 8, 24]
+span = 96
+context = 1024
 [train]
 steps = {steps}
 batch_size = 7
+precision = "fp32"  # whatever the processor has
 checkpoint_every = 10
 validate_every = {validate_every}
 log_every = 5

@@ -1,6 +1,7 @@
 """Checkpoints: one safetensors file each, written atomically, checked when read, and pruned."""
 
 import json
+import math
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -31,28 +32,36 @@ def saved_steps(run: str) -> list[int]:
     return [int(match[1]) for match in matches if match]
 
 
-def save_checkpoint(run: str, checkpoint: Checkpoint, keep: int) -> None:
-    """Older ones go only once this one is whole."""
+def save_checkpoint(run: str, checkpoint: Checkpoint, keep: int, always: int = 0) -> None:
+    """Older ones go only once this one is whole, and that of the step `always` never does."""
     record = {"format_version": CHECKPOINT_FORMAT, "step": checkpoint.step, "rows": checkpoint.rows}
     text = torch.frombuffer(bytearray(json.dumps(record).encode()), dtype=torch.uint8)
     write_tensors(Folder(run), _name(checkpoint.step), {**checkpoint.tensors, "record": text})
     for step in [step for step in saved_steps(run) if step <= checkpoint.step][:-keep]:
-        Folder(run).remove(_name(step))
+        if step != always:
+            remove_checkpoint(run, step)
 
 
-def latest_checkpoint(run: str, say: Callable[[str], None]) -> Checkpoint | None:
+def remove_checkpoint(run: str, step: int) -> None:
+    Folder(run).remove(_name(step))
+
+
+def read_checkpoint(run: str, step: int) -> Checkpoint:
+    tensors = read_tensors(Folder(run), _name(step))
+    record = json.loads(tensors.pop("record").numpy().tobytes())
+    if record["format_version"] != CHECKPOINT_FORMAT:
+        raise UserError(
+            f"{run}/{_name(step)} has checkpoint format {record['format_version']}, "
+            f"and this release reads {CHECKPOINT_FORMAT}: upgrade kairos-pretrain"
+        )
+    return Checkpoint(record["step"], tensors, record["rows"])
+
+
+def latest_checkpoint(run: str, say: Callable[[str], None], up_to: float = math.inf) -> Checkpoint | None:
     """The newest one that is whole."""
-    for step in reversed(saved_steps(run)):
+    for step in reversed([step for step in saved_steps(run) if step <= up_to]):
         try:
-            tensors = read_tensors(Folder(run), _name(step))
+            return read_checkpoint(run, step)
         except DamagedTensors as error:
             say(f"passing over a checkpoint: {error}")
-            continue
-        record = json.loads(tensors.pop("record").numpy().tobytes())
-        if record["format_version"] != CHECKPOINT_FORMAT:
-            raise UserError(
-                f"{run}/{_name(step)} has checkpoint format {record['format_version']}, "
-                f"and this release reads {CHECKPOINT_FORMAT}: upgrade kairos-pretrain"
-            )
-        return Checkpoint(record["step"], tensors, record["rows"])
     return None
