@@ -9,7 +9,7 @@ setup: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.12")'
 	@echo "Installing into .venv (a few minutes; the log is .venv/install.log)"
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --constraint requirements.lock --editable '.[dev]' >.venv/install.log 2>&1 \
+	@$(BIN)/pip install --no-compile --constraint requirements.lock --editable '.[dev]' >.venv/install.log 2>&1 \
 		|| { tail -n 20 .venv/install.log; exit 1; }
 	@touch $@
 
@@ -21,7 +21,7 @@ pretrained: setup
 	$(BIN)/kairos pretrain out/pretrained/corpus --recipe recipes/pretrained.toml --out out/pretrained/run
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: setup
 	$(BIN)/ruff check .

@@ -133,6 +133,12 @@ class KairosConfig(BaseModel):
         )
         return tuple(share / sum(shares) for share in shares)
 
+    def encoded(self, points: int) -> float:
+        """How many values the encoder reads of a history of so many points."""
+        return sum(min(points / stride, self.stride_points) for stride in self.strides) or min(
+            points, self.context
+        )
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if any(coarse <= fine or coarse % fine for fine, coarse in pairwise(self.patch_sizes)):

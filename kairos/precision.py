@@ -27,12 +27,15 @@ def fastest_precision(device: torch.device) -> Precision:
 @contextmanager
 def tf32(allowed: bool) -> Iterator[None]:
     """For a GPU's matrix products. The setting is the whole process's, so it is put back afterwards."""
-    before = torch.backends.cuda.matmul.fp32_precision
-    torch.backends.cuda.matmul.fp32_precision = "tf32" if allowed else "ieee"
+    matmul = torch.backends.cuda.matmul
+    if ((before := matmul.fp32_precision) == "tf32") == allowed:
+        yield
+        return
+    matmul.allow_tf32 = allowed  # this sets torch's older flag too, which its compiler reads
     try:
         yield
     finally:
-        torch.backends.cuda.matmul.fp32_precision = before
+        matmul.allow_tf32, matmul.fp32_precision = not allowed, before
 
 
 @contextmanager

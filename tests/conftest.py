@@ -14,6 +14,16 @@ def pytest_addoption(parser):
     parser.addoption("--require-data", action="store_true", help="fail a test on public data that skips")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`make test` has two processes. One takes all that needs Ray, and a file's other tests stay together."""
+    for item in items:
+        on_ray = item.get_closest_marker("ray") or "ray_instance" in item.fixturenames
+        item.add_marker(
+            pytest.mark.xdist_group("ray" if on_ray else f"{item.path.parent.name}-{item.path.stem}")
+        )
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield

@@ -101,10 +101,10 @@ def drain(job: TrainingJob, readers: int, driver: int, results: Any) -> None:
     first = list(ray_batches(Stream(stream.corpus, warm_up), range(BATCH), 0))
     before = clocks()
     windows = sum(
-        len(batch.values) for batch in islice(ray_batches(stream, range(BATCH), WARM_UP, readers), STEPS)
+        len(batch.history) for batch in islice(ray_batches(stream, range(BATCH), WARM_UP, readers), STEPS)
     )
     seconds, cpu = clocks() - before
-    results.put((windows / seconds, windows / cpu, hashlib.sha256(first[-1].values).hexdigest()))
+    results.put((windows / seconds, windows / cpu, hashlib.sha256(first[-1].history).hexdigest()))
 
 
 def in_train_worker(job: TrainingJob, readers: int) -> tuple[float, float, str]:

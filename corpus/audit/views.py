@@ -23,7 +23,7 @@ from corpus.store.catalog import catalog_damage, catalog_name
 from corpus.store.manifest import TIERS, Manifest, Part, checksum
 from corpus.store.shards import damaged
 
-TRAINING_WINDOW = 2048 + 128  # points: the paper's window, and about the mean of the default run's
+TRAINING_WINDOW = 2048 + 128  # points: the paper's window; the default run's read about as many one by one
 REMOTE_THREADS = 32  # a thread mostly waits for its request
 
 # {p} is a prefix for the names, so that two corpora fit one connection.

@@ -116,12 +116,14 @@ class Forecaster:
         for rows in self._batches(arrays, horizon):
             whole = [_variant(row, arrays[row], steps, given[row]) for row in rows]
             series = (
-                adjusted(whole, config.context) if adjust and config.adjustments else [[x] for x in whole]
+                adjusted(whole, config.context, lookback=config.lookback)
+                if adjust and config.adjustments
+                else [[x] for x in whole]
             )
             floors = np.array(
                 [0 if clamp and _never_negative(x[0].history) else -np.inf for x in series], float
             )
-            with threads_for(self.model, len(rows) * min(len(arrays[rows[0]]), config.context)):
+            with threads_for(self.model, len(rows), len(arrays[rows[0]])):
                 forecast, found = forecast_series(series, self.model, univariate, flip)
                 results[rows] = outputs.of(forecast.stretched(config.band_scale), floors)
             if notes is not None:
@@ -163,8 +165,9 @@ class Forecaster:
         for rows in self._batches(arrays):
             some = [arrays[row] for row in rows]
             # A jump or a curve describes a series, and a fault does not.
-            batch = as_batch(without_faults(some, config.context) if config.adjustments else some, self.model)
-            with threads_for(self.model, batch.numel()):
+            some = without_faults(some, config.context, config.lookback) if config.adjustments else some
+            batch = as_batch(some, self.model)
+            with threads_for(self.model, *batch.shape):
                 standardised = Scale.of(batch[:, -config.context :]).standardise(batch)
                 found = self.model.embed(standardised, self.intervention)
             embeddings[rows] = found.cpu().numpy()
@@ -181,7 +184,7 @@ class Forecaster:
             return []
         variant = Variant(0, array, np.arange(0))
         if config.adjustments:
-            variant = through_gap(likeliest(adjusted([variant], config.context)[0]))
+            variant = through_gap(likeliest(adjusted([variant], config.context, lookback=config.lookback)[0]))
         batch, end, chosen = as_batch([variant.history], self.model), len(variant.history), []
         first = end - batch.shape[1] + (int(batch[0].isfinite().byte().argmax()) if config.adjustments else 0)
         series = self.model.resolutions(Scale.of(batch[:, -config.context :]).standardise(batch))
@@ -222,8 +225,8 @@ class Forecaster:
     def _batches(self, arrays: list[np.ndarray], horizon: int = 0) -> Iterator[list[int]]:
         """Rows of similar length, the longest first."""
         context = self.model.config.context
-        recent = {row: array[-context:] for row, array in enumerate(arrays)}
-        empty = [row for row, array in recent.items() if not np.isfinite(array).any()]
+        recent = {row: array[-self.model.config.lookback :] for row, array in enumerate(arrays)}
+        empty = [row for row, array in recent.items() if not np.isfinite(array[-context:]).any()]
         if empty:
             named = ", ".join(map(str, empty[:10])) + (" and others" if len(empty) > 10 else "")
             message = f"no observed value in the last {context} points of history {named}: its result is NaN"

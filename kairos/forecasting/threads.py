@@ -13,10 +13,11 @@ WORK_PER_THREAD = 4e9
 
 
 @contextmanager
-def threads_for(model: KairosModel, points: int) -> Iterator[None]:
-    """For a batch of so many points in all. Never more than torch has been given."""
+def threads_for(model: KairosModel, rows: int, points: int) -> Iterator[None]:
+    """For a batch of histories of so many points. Never more than torch has been given."""
     allowed = torch.get_num_threads()
-    work = sum(parameter.numel() for parameter in model.parameters()) * points / model.config.patch_sizes[0]
+    tokens = rows * model.config.encoded(points) / model.config.patch_sizes[0]
+    work = sum(parameter.numel() for parameter in model.parameters()) * tokens
     torch.set_num_threads(min(max(int(work / WORK_PER_THREAD), 1), allowed))
     try:
         yield

@@ -38,7 +38,7 @@ def train(
     """Train to `settings.steps` and write `run`/model. Every rank calls it, and the first one writes.
 
     `batches_from(step)` gives this rank's slices from that step on. `report` gets metrics and messages.
-    `scores` gives more metrics at each validation. With `pace`, the first checkpoint fixes the steps.
+    `scores` gives more metrics at each validation. With `pace`, no checkpoint precedes the final length.
     """
     leader, recorded = rank() == 0, provenance or {}
     report = report if leader else lambda event: None
@@ -77,8 +77,15 @@ def train(
             pace.seconds[batch.history.shape[1], batch.target.shape[1]].append(time.perf_counter() - asked)
         done += 1
         saving = due(settings.checkpoint_every) or done == settings.decay_start
-        if not (saving or due(settings.log_every) or due(settings.validate_every)):
+        if not (
+            saving
+            or due(settings.log_every)
+            or due(settings.validate_every)
+            or (pace
+            and done == pace.last_step)
+        ):
             continue
+        saving = pace.ready(done) if pace else saving
 
         row = {
             "step": done,
@@ -89,9 +96,9 @@ def train(
             "validation_loss": None,
         }
         _give_up_if_failing([*log.rows[-GIVE_UP_AFTER:], row], settings.steps)
-        row |= validated() if due(settings.validate_every) else {}
-        if pace and saving and done < settings.steps:
-            settings = trainer.settings = pace.settings(settings, done, time.time() - row["time"])
+        row |= validated() if due(settings.validate_every) or (pace and saving) else {}
+        if pace and saving:
+            settings = trainer.settings = pace.settings(done, time.time() - row["time"])
             recorded, pace = pace.record(settings) if leader else recorded, None
         row["planned_steps"] = settings.steps
         log.rows.append(row)

@@ -19,7 +19,6 @@ from kairos.seasonal.periods import points_since_first
 SPAN = 4  # the origins cover one part in so many of the history
 # Over all of a window's origins. Long horizons spend their time in the decoder, and do better on new windows.
 TARGET_POINTS = 384
-FAR = 30  # deviations; later values can leave the history's scale by any amount, and are cut off here
 
 
 def origins_that_fit(context: int, horizon: int, most: int) -> int:

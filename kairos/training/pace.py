@@ -1,4 +1,4 @@
-"""Ending a run on time: its own first steps are timed, and its length is fixed at its first checkpoint."""
+"""Ending a run on time: its own first steps are timed, and fix its length before its first checkpoint."""
 
 import time
 from collections import defaultdict
@@ -9,26 +9,35 @@ from typing import Any
 from kairos.training.ranks import of_all_ranks
 from kairos.training.settings import TrainSettings
 
-Shape = tuple[int, int]  # context and horizon
+Shape = tuple[int, int]  # the histories' length, and the horizon
 LONGEST = 4  # times the planned steps. No estimate is so far off, and the readers need an end
+TIMED_SHARE, TIMED_SECONDS = 0.25, 1800  # of the run, and at most: a failure until then loses it all
 
 
 class Pace:
     """`ends` is by `time.time()`. `record` stores the final settings, and returns the run's provenance."""
 
     def __init__(
-        self, ends: float, shapes: Sequence[Shape], record: Callable[[TrainSettings], dict[str, Any]]
+        self,
+        planned: TrainSettings,
+        ends: float,
+        shapes: Sequence[Shape],
+        record: Callable[[TrainSettings], dict[str, Any]],
     ) -> None:
-        self.ends, self.shapes, self.record = ends, shapes, record
+        self.planned, self.ends, self.shapes, self.record = planned, ends, shapes, record
+        self.timed_until = time.time() + min(TIMED_SHARE * (ends - time.time()), TIMED_SECONDS)
+        self.last_step = planned.decay_start or planned.steps // 2 or 1  # that may be timed
         self.seconds = defaultdict[Shape, list[float]](list)
 
-    def settings(self, planned: TrainSettings, done: int, validation_seconds: float) -> TrainSettings:
-        """With the steps that end on time, the same on every rank."""
-        # A shape's first step also pays for what is loaded, compiled and allocated.
-        means = {shape: fmean(seconds[1:]) for shape, seconds in self.seconds.items() if seconds[1:]}
-        if not means:
-            return planned
+    def ready(self, done: int) -> bool:
+        """The same on every rank. A shape's first step does not count: it also loads and compiles."""
+        enough = time.time() >= self.timed_until and all(self.seconds[shape][1:] for shape in self.shapes)
+        return done >= self.last_step or of_all_ranks(enough)[0]
+
+    def settings(self, done: int, validation_seconds: float) -> TrainSettings:
+        """With the steps that end on time, or at least with enough of them for a decay."""
+        means = {shape: fmean(seconds[1:] or seconds) for shape, seconds in self.seconds.items() if seconds}
         each = fmean(means.get(shape, fmean(means.values())) for shape in self.shapes)
-        left = (self.ends - time.time()) / (each + validation_seconds / planned.validate_every)
-        steps = min(done + max(round(left), 1), LONGEST * planned.steps)
-        return planned.with_steps(of_all_ranks(steps)[0], done)
+        left = (self.ends - time.time()) / (each + validation_seconds / self.planned.validate_every)
+        steps = min(done + max(round(left), done // 2, 1), LONGEST * self.planned.steps)
+        return self.planned.with_steps(of_all_ranks(steps)[0])

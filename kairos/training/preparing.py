@@ -47,7 +47,7 @@ def prepare(batch: Batch | Prepared, config: KairosConfig, most_origins: int = 1
     history, target = batch.history.copy(), batch.target.copy()
     covariates = dict(sorted(batch.covariates.items()))
     if config.adjustments:
-        adjust_windows(history, target, covariates, config.context)
+        adjust_windows(history, target, covariates, config)
     origins = origins_that_fit(min(history.shape[1], config.context), target.shape[1], most_origins)
     encoded = history.shape[1] - later_points(history.shape[1], config) * (origins > 1)
     views, remarks = ViewBatch.find(list(history), covariates, min(encoded, config.context))
@@ -61,12 +61,12 @@ def prepare(batch: Batch | Prepared, config: KairosConfig, most_origins: int = 1
 
 
 def adjust_windows(
-    history: np.ndarray, target: np.ndarray, covariates: dict[int, CovariateRows], context: int
+    history: np.ndarray, target: np.ndarray, covariates: dict[int, CovariateRows], config: KairosConfig
 ) -> None:
     """In place. A forecast mixes all of a history's variants, and a window trains on the likeliest."""
     steps = np.arange(target.shape[1])
     given = [Variant(row, values, steps, covariates.get(row)) for row, values in enumerate(history)]
-    for variant in map(likeliest, adjusted(given, context)):
+    for variant in map(likeliest, adjusted(given, config.context, lookback=config.lookback)):
         if variant.remarks:
             history[variant.row] = variant.history
             target[variant.row] -= variant.added

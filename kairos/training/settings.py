@@ -42,13 +42,10 @@ class TrainSettings(BaseModel):
         """The steps that are done when the rate begins to fall. Up to there, a longer run is the same."""
         return int(self.steps * (1 - self.decay_share) + 1e-6)
 
-    def with_steps(self, steps: int, done: int = 0) -> Self:
-        """Another length, with the same steps of warm-up. A decay that has not begun waits until `done`."""
+    def with_steps(self, steps: int) -> Self:
+        """Another length, with the same steps of warm-up."""
         warmup_share = min(self.warmup_share * self.steps / steps, 0.99)
-        decay_share = min(self.decay_share, 1 - done / steps if done <= self.decay_start else 1)
-        return self.model_copy(
-            update={"steps": steps, "warmup_share": warmup_share, "decay_share": decay_share}
-        )
+        return self.model_copy(update={"steps": steps, "warmup_share": warmup_share})
 
     def rate_factor(self, step: int) -> float:
         """Of the full learning rate, for the step counted from 0: up linearly, then down linearly."""

@@ -10,13 +10,14 @@ from torch.nn.parallel import DistributedDataParallel
 
 from kairos.model.loss import weigh_by_sharpness, window_loss
 from kairos.model.network import KairosModel, LaterOrigins, Output
+from kairos.model.resolutions import FAR
 from kairos.model.scaling import Scale
 from kairos.precision import tf32
 from kairos.regression.batches import ViewBatch
 from kairos.summary.losses import tail_loss
 from kairos.training.memory import windows_that_fit
 from kairos.training.optimizers import make_optimizers
-from kairos.training.origins import FAR, spread_origins
+from kairos.training.origins import spread_origins
 from kairos.training.preparing import Batch, Prepared, Unfitted, prepare
 from kairos.training.ranks import sum_over_ranks, world_size
 from kairos.training.settings import TrainSettings
@@ -50,6 +51,7 @@ class Objective(nn.Module):
                 history, target, origins, views.rows if views else None, self.model.config
             )
         scale = Scale.of(history[:, -self.model.config.context :])
+        # Later values can leave the history's scale by any amount.
         later = later and later._replace(values=scale.standardise(later.values).clamp(-FAR, FAR))
         quantiles, load, tokens, tail_forecast = self._forecast(scale.standardise(history), horizon, later)
         of_origins = Scale(*(each.repeat_interleave(origins, 0) for each in scale))

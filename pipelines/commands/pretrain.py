@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--workers", type=positive, metavar="W", help="default: one per GPU, or per CPU up to 4")
     add("--min-workers", type=positive, metavar="W", help="go on with as few as this while nodes are lost")
     add("--threads", type=positive, metavar="T", help="of each worker (default: its share of the CPUs)")
-    add("--readers", type=positive, default=1, metavar="R", help="processes that read for each worker")
+    add("--readers", type=positive, metavar="R", help="for each worker (default: 1, or a GPU's spare cores)")
     add_device_argument(parser)
     add("--no-ray", action="store_true", help="train in this process")
     add("--dry-run", action="store_true", help="print the plan and stop; its GPUs need not be there")

@@ -111,7 +111,7 @@ def best_candidate(
     best, best_average, misses = None, average, 0
     for step in range(1, settings.steps + 1):
         batch = training.draw(settings.batch_size, random)
-        with threads_for(model, batch.history.size):
+        with threads_for(model, *batch.history.shape):
             trainer.step(step - 1, batch)
             move_towards(average, model, 1 / max(AVERAGED_SHARE * settings.steps, 1))
         if step not in checks:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from kairos.model.network import KairosModel
 
 BASELINE = "seasonal-naive"
-FULL_BATCH = 2**17  # about the points that the forecaster takes at a time
+FULL_BATCH = (64, 2048)  # about the series and points that the forecaster takes at a time
 
 
 class ForecastSettings(BaseModel):
@@ -102,7 +102,7 @@ class Model:
 
         if self.forecaster is None:
             return 1
-        with threads_for(self.forecaster.model, FULL_BATCH):
+        with threads_for(self.forecaster.model, *FULL_BATCH):
             return torch.get_num_threads()
 
     @property

@@ -139,7 +139,9 @@ def _trial(
     model: KairosModel, drawn: Sources, shares: np.ndarray, target: Target, seed: int, data: str
 ) -> tuple[str, KairosModel]:
     settings = drawn.recipe.train.model_copy(update=TRIAL)
-    batches: Iterable[Windows] = target.batches(drawn.recipe.shapes(), settings.batch_size, seed)
+    batches: Iterable[Windows] = target.batches(
+        drawn.recipe.shapes(), settings.batch_size, seed, model.config.context
+    )
     if data == "mix":
         stream = drawn.stream(shares, seed, settings.batch_size)
         rounds = range(-(-settings.steps // stream.steps_per_round))

@@ -37,7 +37,9 @@ class Target:
             found.append(usable)
         return cls(found)
 
-    def batches(self, shapes: Sequence[tuple[int, int]], size: int, seed: int) -> Iterator[Windows]:
+    def batches(
+        self, shapes: Sequence[tuple[int, int]], size: int, seed: int, recent: int = 0
+    ) -> Iterator[Windows]:
         """Windows placed as training places them. Every other one is negated, as a forecast also does."""
         random = np.random.default_rng(seed)
         while True:
@@ -51,4 +53,4 @@ class Target:
                     cut = values[max(origin - context, 0) : origin + horizon]
                     window[max(context - origin, 0) :][: len(cut)] = cut
                 windows[1::2] *= -1
-                yield Windows.of(windows, context)
+                yield Windows.of(windows, context, recent)

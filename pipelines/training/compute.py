@@ -11,5 +11,5 @@ class Compute:
     device: Literal["auto", "cpu", "cuda"] = "auto"
     ray: bool = True
     threads: int | None = None  # for each worker; by default, its share of its node's CPUs
-    readers: int = 1  # processes that read for each worker
+    readers: int | None = None  # processes for each worker; by default one, or a GPU's spare cores
     tflops: float | None = None  # of each GPU, for a dry run that times none

@@ -1,5 +1,6 @@
 """From hours to a recipe: real steps are timed, and the size is the largest that the time can train well."""
 
+import os
 import time
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -32,6 +33,7 @@ class Machine:
     device: str
     threads: int | None = None  # of each worker
     tflops: float | None = None  # of each worker, where it is stated and not timed
+    readers: int = 1  # of each worker
 
 
 class Rate(NamedTuple):
@@ -76,12 +78,12 @@ def for_budget(job: TrainingJob, machine: Machine, rate: float) -> Recipe:
     def spare(parameters: float) -> float:
         return operations / cost(sized(parameters)) - family.windows_for(parameters)
 
-    if _in_family(job) and not (recipe.budget.parameters or SHAPE & job.asked.get("model", {}).keys()):
+    if in_family(job) and not (recipe.budget.parameters or SHAPE & job.asked.get("model", {}).keys()):
         low, high = family.SMALLEST, family.LARGEST
         size = low if spare(low) <= 0 else high if spare(high) >= 0 else brentq(spare, low, high, rtol=0.03)
         recipe = sized(float(f"{size:.2g}"))
     windows = operations / cost(recipe)
-    if _in_family(job):
+    if in_family(job):
         recipe = recipe.for_windows(windows, job.asked, machine.workers * FEWEST_WINDOWS[machine.device])
     steps = max(round(windows / recipe.train.batch_size), 1)
     every = max(round(steps / max(CHECKPOINTS, hours / CHECKPOINT_HOURS)), 1)
@@ -90,12 +92,12 @@ def for_budget(job: TrainingJob, machine: Machine, rate: float) -> Recipe:
     return recipe.changed({"train": train}, job.asked)
 
 
-def _in_family(job: TrainingJob) -> bool:
+def in_family(job: TrainingJob) -> bool:
     return job.provenance["init"] is None and job.asked.get("model", {}).get("preset", "nano") == "nano"
 
 
 def _largest_timed(job: TrainingJob, machine: Machine) -> float:
-    return LARGEST_TIMED if machine.device == "cpu" and _in_family(job) else torch.inf
+    return LARGEST_TIMED if machine.device == "cpu" and in_family(job) else torch.inf
 
 
 def rate_of(job: TrainingJob, machine: Machine) -> Rate:
@@ -106,7 +108,7 @@ def rate_of(job: TrainingJob, machine: Machine) -> Rate:
         job = job.with_recipe(job.recipe.changed({"model": family.network(LARGEST_TIMED)}))
     keep_freed_memory()
     allowed, recipe = torch.get_num_threads(), job.recipe
-    torch.set_num_threads(machine.threads or allowed)
+    torch.set_num_threads(min(machine.threads or allowed, os.cpu_count() or 1))
     try:
         trainer = Trainer(
             initial_model(job).to(machine.device), recipe.train.model_copy(update={"compile": False})
@@ -114,13 +116,17 @@ def rate_of(job: TrainingJob, machine: Machine) -> Rate:
         each = -(-recipe.train.batch_size // machine.workers)
         # A GPU's time is far from proportional to the batch. A CPU's is, and a large one would take minutes.
         windows = each if machine.device == "cuda" else min(each, trainer.micro_batch_size, 128)
-        seconds = _seconds_per_step(trainer, open_unchanged(job.corpus, job.fingerprint), job, windows)
+        seconds = _seconds_per_step(
+            trainer, open_unchanged(job.corpus, job.fingerprint), job, windows, machine.readers
+        )
     finally:
         torch.set_num_threads(allowed)
     return Rate(cost(recipe) * windows / seconds, family.count_parameters(recipe.model))
 
 
-def _seconds_per_step(trainer: Trainer, corpus: Corpus, job: TrainingJob, windows: int) -> float:
+def _seconds_per_step(
+    trainer: Trainer, corpus: Corpus, job: TrainingJob, windows: int, readers: int
+) -> float:
     # With so large a batch, a round has only as many steps as a visit has windows: one of each shape.
     short_rounds = {
         "train": {"batch_size": 8192},
@@ -130,9 +136,11 @@ def _seconds_per_step(trainer: Trainer, corpus: Corpus, job: TrainingJob, window
     on_cpu, slots = trainer.device.type == "cpu", range(min(windows, 8192))
     for step in stream.prepared(0, slots)[: 1 if on_cpu else None]:  # to load, compile and allocate
         trainer.step(0, step).loss.item()
-    before_reading = time.perf_counter()
+    started = time.perf_counter()
     steps = stream.prepared(1, slots)
-    started = before_reading if on_cpu else time.perf_counter()  # a GPU's readers have cores of their own
+    reading = time.perf_counter() - started
     for step in steps:
         trainer.step(0, step).loss.item()
-    return (time.perf_counter() - started) / len(steps)
+    both = time.perf_counter() - started
+    # A CPU's readers take their time from its workers. A GPU's run beside it, and the slower sets the pace.
+    return (both if on_cpu else max(both - reading, reading / readers)) / len(steps)

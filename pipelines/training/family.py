@@ -68,7 +68,7 @@ def operations(config: KairosConfig, shapes: Sequence[tuple[int, int]], origins:
     decoder = config.decoder_layers * (1.5 * attention + feed_forward) + head
     products = 0.0
     for context, horizon in shapes:
-        points = sum(min(context / stride, config.stride_points) for stride in config.strides) or context
+        points = config.encoded(context)
         products += points * (experts + encoder / config.patch_sizes[0])
         forecasts = origins_that_fit(min(context, config.context), horizon, origins)
         products += forecasts * math.ceil(horizon / config.forecast_patch) * decoder

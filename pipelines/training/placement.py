@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # the supervisor imports this file, and must not wait for tor
 
 WORKER_CPUS = 0.5  # reserved for each worker; under 1, so that a machine can run more workers than cores
 DEFAULT_CPU_WORKERS = 4
+MOST_READERS = 8  # of a GPU, by default: each takes a core and about a gigabyte
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ def place(compute: Compute, batch_size: int | None) -> Placement:
     fewest = compute.min_workers or workers
     if fewest > workers:
         raise UserError(f"--min-workers {fewest} is more than the {workers} workers")
-    placement = Placement(workers, fewest, gpus > 0, compute.threads, compute.readers)
+    readers = compute.readers or (min(max(cpus // gpus - 1, 1), MOST_READERS) if gpus else 1)
+    placement = Placement(workers, fewest, gpus > 0, compute.threads, readers)
     cluster.wait_for_room(f"--workers {fewest}", fewest, placement.resources)
     return placement
 
@@ -53,7 +55,9 @@ def plan_on_a_worker(placement: Placement, job: "TrainingJob") -> "tuple[Trainin
     from pipelines.training import dial
 
     threads = placement.threads or max(int(ray.cluster_resources().get("CPU", 1)) // placement.workers, 1)
-    machine = dial.Machine(placement.workers, "cuda" if placement.gpu else "cpu", threads)
+    machine = dial.Machine(
+        placement.workers, "cuda" if placement.gpu else "cpu", threads, readers=placement.readers
+    )
     if cluster.is_private() and not placement.gpu:
         return dial.planned(job, machine)
     task = ray.remote(num_cpus=WORKER_CPUS, num_gpus=int(placement.gpu), max_calls=1)(dial.planned)

@@ -41,17 +41,22 @@ Start = Callable[[TrainingJob, Report, Claim], None]
 def make_job(corpus: Corpus, out: str, *layers: Tables, init: str | None = None) -> TrainingJob:
     manifest, asked, run = corpus.manifest, merged(*layers), Folder(out).path
     recipe, parent, origin = run_folder.earlier_recipe(run, asked), None, None
-    earlier = run_folder.read_record(run)["provenance"] if recipe else {}
+    earlier = run_folder.read_record(run)["provenance"] if run_folder.has_record(run) else {}
     if init and recipe and run_folder.branched_from(run, init):
         origin = earlier["init"]
     elif init:
         parent, origin = run_folder.starting_point(init)
-    recipe = recipe or resolve_recipe(
-        asked,
-        corpus_mixture=manifest.mixture,
-        init=parent.config if parent else None,
-        init_recipe=next((stage["recipe"] for stage in lineage(origin or {}) if "recipe" in stage), None),
-    )
+    if recipe is None:
+        stage = next((stage for stage in lineage(origin or {}) if "recipe" in stage), {})
+        chosen = {"train": {"precision": earlier["recipe"]["train"]["precision"]}} if earlier else {}
+        recipe = resolve_recipe(
+            chosen,
+            asked,
+            corpus_mixture=manifest.mixture,
+            init=parent.config if parent else None,
+            init_recipe=stage.get("recipe"),
+            same_corpus=stage.get("corpus_fingerprint") == corpus.fingerprint,
+        )
     selection = select(corpus, recipe.mixture)
     mixture = mixture_of(manifest, recipe.drawn_mixture(), recipe.stream.held_out, selection.census)
     drawn = [manifest.datasets[number] for number in sorted(set(mixture.dataset[mixture.share > 0]))]
@@ -128,7 +133,7 @@ def _describe(job: TrainingJob, stream: Stream, compute: Compute) -> None:
     gpu = compute.device == "cuda" or (compute.device == "auto" and (compute.tflops or not cuda_fault()))
     workers, tflops = compute.workers or 1, compute.tflops or (GPU_TFLOPS if gpu and cuda_fault() else None)
     threads = compute.threads or max(torch.get_num_threads() // workers, 1)
-    machine = dial.Machine(workers, "cuda" if gpu else "cpu", threads, tflops)
+    machine = dial.Machine(workers, "cuda" if gpu else "cpu", threads, tflops, compute.readers or threads)
     job, rate = (job, None) if run_folder.has_record(job.run) else dial.planned(job, machine)
     say(f"plan   {describe_recipe(job.recipe)}")
     print(describe_plan(job, stream, machine, rate or dial.rate_of(job, machine)))
@@ -141,7 +146,9 @@ def _on_ray(job: TrainingJob, compute: Compute) -> tuple[Plan, Start]:
     from pipelines.training.placement import place, plan_on_a_worker
     from pipelines.training.ray_train import train_on_ray
 
-    derived = job.recipe.budget.hours and "batch_size" not in job.asked.get("train", {})
+    derived = (
+        job.recipe.budget.hours and dial.in_family(job) and "batch_size" not in job.asked.get("train", {})
+    )
     placement = place(
         compute, None if derived and not run_folder.has_record(job.run) else job.recipe.train.batch_size
     )

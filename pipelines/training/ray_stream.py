@@ -11,7 +11,6 @@ import ray.data
 
 from corpus.errors import StoreUnreachable, UserError
 from corpus.sampling.selection import Selection
-from kairos.training.pace import LONGEST
 from kairos.training.preparing import Prepared
 from pipelines.cluster import quiet_datasets
 from pipelines.cluster.ray_private import execution_callback
@@ -95,8 +94,7 @@ def _blocks(stream: Stream, slots: range, first: int, readers: int) -> Iterator[
         ),
         preserve_order=True,
     )
-    most_steps = stream.recipe.train.steps * (LONGEST if stream.recipe.budget.hours else 1)
-    last = -(-most_steps // stream.steps_per_round)
+    last = stream.rounds
     for start in range(first, last, ROUNDS_PER_DATASET):
         # Nothing here reserves a CPU, so workers that hold them all cannot starve their own data.
         numbers = list(range(start, min(start + ROUNDS_PER_DATASET, last)))

@@ -118,7 +118,11 @@ class Recipe(BaseModel):
     def for_windows(self, windows: float, asked: Tables, fewest: int = 1) -> "Recipe":
         """With the batch, the steps and the rate that suit the family, unless they were `asked` for."""
         given = asked.get("train", {})
-        batch = self.train.batch_size if "batch_size" in given else max(family.batch_for(windows), fewest)
+        batch = (
+            self.train.batch_size
+            if "batch_size" in given
+            else max(family.batch_for(windows), min(fewest, 2**16))
+        )
         steps = self.train.steps if "steps" in given else max(round(windows / batch), 1)
         rate = family.learning_rate_for(self.model.width, steps)
         return self.changed({"train": {"steps": steps, "batch_size": batch, "learning_rate": rate}}, asked)
@@ -129,6 +133,7 @@ def resolve_recipe(
     corpus_mixture: dict[str, Any],
     init: KairosConfig | None,
     init_recipe: Tables | None = None,
+    same_corpus: bool = False,
 ) -> Recipe:
     """Later layers override earlier ones, over the defaults of the corpus and of the preset.
 
@@ -149,7 +154,7 @@ def resolve_recipe(
         defaults = merged(PRETRAINING, NANO if preset in (None, "nano") else {})
     else:
         model = _continued(init, preset, changes)
-        defaults = _own_recipe(init, init_recipe, model)
+        defaults = _own_recipe(init, init_recipe, model, same_corpus)
     recipe = Recipe.model_validate({"model": model, **merged({"mixture": corpus_mixture}, defaults, asked)})
     return recipe.for_windows(family.windows_for(budget.parameters), asked) if budget.parameters else recipe
 
@@ -166,14 +171,18 @@ def _continued(init: KairosConfig, preset: str | None, changes: dict[str, Any]) 
     return model
 
 
-def _own_recipe(init: KairosConfig, recipe: Tables | None, model: KairosConfig) -> Tables:
-    """Without what belonged to its corpus or its machine. Its longest windows grow with the context."""
-    own = merged(recipe or NANO)
-    for_this_run = {"precision", "compile", "micro_batch_size", "held_out", "real_from_step"}
+def _own_recipe(init: KairosConfig, recipe: Tables | None, model: KairosConfig, same_corpus: bool) -> Tables:
+    """Without what belonged to its machine or to another corpus. The longest windows grow with it."""
+    tables = merged(recipe or NANO)
+    dropped = {"model", "budget", "precision", "compile", "micro_batch_size", "real_from_step"}
+    dropped |= set() if same_corpus else {"mixture", "held_out"}
     tables = {
-        table: {name: value for name, value in own[table].items() if name not in for_this_run}
-        for table in ("train", "stream", "augment")
+        table: {name: value for name, value in settings.items() if name not in dropped}
+        for table, settings in tables.items()
+        if table not in dropped
     }
+    if same_corpus:  # or it would draw the same batches again
+        tables["train"]["seed"] = (tables["train"]["seed"] + 1) % 2**32
     shapes = tables["stream"]["shapes"]
     if model.lookback > init.lookback:
         longest = min(max(context for context, _ in shapes), init.lookback)

@@ -13,7 +13,7 @@ from kairos import KairosConfig
 from kairos.model.network import KairosModel
 from kairos.storage import tensor_files
 from kairos.storage.checkpoints import latest_checkpoint, remove_checkpoint, saved_steps
-from kairos.storage.model_files import HUB, RUN_RECORD, load_model, save_model
+from kairos.storage.model_files import HUB, RUN_RECORD, holds_model, load_model, save_model
 from kairos.training.settings import OPERATIONAL, TrainSettings
 from pipelines.cluster.shared_paths import PROBE
 from pipelines.terminal import say
@@ -66,7 +66,7 @@ def as_recorded(job: TrainingJob) -> TrainingJob:
     """With the length that its first checkpoint has fixed, if the budget is in hours."""
     if not job.recipe.budget.hours:
         return job
-    length = _recorded_recipe(job.run).train.model_dump(include={"steps", "warmup_share", "decay_share"})
+    length = _recorded_recipe(job.run).train.model_dump(include={"steps", "warmup_share"})
     return job.with_recipe(job.recipe.changed({"train": length}))
 
 
@@ -84,7 +84,7 @@ def earlier_recipe(run: str, asked: Tables) -> Recipe | None:
         if (preset := shape.pop("preset", "nano")) != "nano":  # the paper's presets have not changed since
             shape = KairosConfig.preset(preset, **shape).model_dump()
         recipe = recipe.changed(asked | {"model": shape}, {"train": {"steps": recipe.train.steps}})
-    elif _differing(record["asked"], _binding(asked)) - set(LENGTH):
+    elif _asked_anew(record, asked) - set(LENGTH):
         return None
     for_this_machine = TrainSettings().model_dump(include={"micro_batch_size", "compile"})
     recipe = recipe.changed({"train": for_this_machine | {n: train[n] for n in OPERATIONAL & train.keys()}})
@@ -122,8 +122,11 @@ def _binding(asked: Tables) -> Any:
     return json.loads(json.dumps(binding, default=str))
 
 
-def _differing(one: dict[str, Any], other: dict[str, Any]) -> set[str]:
-    return {name for name in one.keys() | other.keys() if one.get(name) != other.get(name)}
+def _asked_anew(record: dict[str, Any], asked: Tables) -> set[str]:
+    """The settings that are no longer given, or are given another value than the run has."""
+    before, now = record.get("asked", {}), _binding(asked)
+    had = record["identity"] | before
+    return before.keys() - now.keys() | {name for name in now if now[name] != had.get(name)}
 
 
 def check_run(job: TrainingJob) -> bool:
@@ -144,14 +147,14 @@ def check_run(job: TrainingJob) -> bool:
     before, now = record["identity"] | same.identity(), _identity(job)
     if changed := [name for name in before if now.get(name) != before[name]]:
         # What was asked for differently comes first: the rest may only have been derived from it.
-        asked = _differing(record.get("asked", {}), _binding(job.asked))
+        asked = _asked_anew(record, job.asked)
         changed.sort(key=lambda name: name not in asked)
         changes = (f"{name} was {_brief(before[name])}, is {_brief(now.get(name))}" for name in changed[:3])
         raise UserError(
             f"{job.run} holds another run ({'; '.join(changes)}): repeat its command to continue it, "
             "or choose another --out, with --init to start from its weights"
         )
-    if longer and (steps := saved_steps(job.run)) and steps[0] > settings.decay_start:
+    if longer and min(saved_steps(job.run), default=_final_step(job.run) or 0) > settings.decay_start:
         raise UserError(
             f"{job.run} has no checkpoint from before its rate began to fall, so it cannot be extended "
             f"(train.steps was {settings.steps}, is {job.recipe.train.steps}): "
@@ -189,10 +192,14 @@ def _return_to(run: str, step: int) -> None:
         raise UserError(
             f"{run} has no whole checkpoint from before its decay: choose another --out, with --init"
         )
-    if final := _final_step(run):
-        card = Folder(run).read(f"model/{CARD}")
-        save_model(*load_model(run), f"{run}/model-{final}", {CARD: card} if card else None)
-        say(f"kept   the model of {final:,} steps as {run}/model-{final}")
+    models = {_final_step(run): run}
+    if (newest := latest_checkpoint(run, say)) and newest.step > step:
+        models.setdefault(newest.step, f"{run}@{newest.step}")
+    for steps, source in models.items():
+        if steps and not holds_model(Folder(f"{run}/model-{steps}")):
+            card = source == run and Folder(run).read(f"model/{CARD}")
+            save_model(*load_model(source), f"{run}/model-{steps}", {CARD: card} if card else None)
+            say(f"kept   the model of {steps:,} steps as {run}/model-{steps}")
     if CARD in Folder(run).names("model"):
         Folder(run).remove(f"model/{CARD}")
     for later in reversed(saved_steps(run)):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import count
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from corpus.sampling.sampler import Sampler, Visits
 from corpus.sampling.selection import Selection, select
 from corpus.sampling.windows import Framing, read_windows
 from corpus.store.manifest import Part
+from kairos.training.pace import LONGEST
 from kairos.training.preparing import Prepared, prepare
 from pipelines.training.recipe import Recipe
 from synth.augment import AugmentSettings, distort, is_mixed, resampling
@@ -38,10 +38,10 @@ class Windows:
     names: dict[int, str] = field(default_factory=dict)  # of those rows' series, for messages
 
     @classmethod
-    def of(cls, values: np.ndarray, context: int) -> "Windows":
-        """From raw values that no mix drew."""
+    def of(cls, values: np.ndarray, context: int, recent: int = 0) -> "Windows":
+        """From raw values that no mix drew. They are scaled by the history, or by its `recent` points."""
         with np.errstate(over="ignore", invalid="ignore"):
-            scaled = _scaled(values, values[:, :context]).astype(np.float32)
+            scaled = _scaled(values, values[:, :context][:, -recent:]).astype(np.float32)
         return cls(scaled, context, np.zeros(len(values), np.int8))
 
     @property
@@ -88,6 +88,12 @@ class Stream:
         if recipe.stream.real_from_step and not validation:
             generated = recipe.changed({"mixture": {"synthetic_share": 1}, "stream": {"real_from_step": 0}})
             self.early = Stream(corpus, generated, selection=self.selection)
+
+    @property
+    def rounds(self) -> int:
+        """The most that the run can take."""
+        steps = self.recipe.train.steps * (LONGEST if self.recipe.budget.hours else 1)
+        return -(-steps // self.steps_per_round)
 
     def slots(self, rank: int, ranks: int) -> range:
         size = self.sampler.batch_size
@@ -152,7 +158,9 @@ class Stream:
             for number in steps.keys() & np.unique(visits.step).tolist():
                 rows, step = np.flatnonzero(visits.step == number), steps[number]
                 values, visit = np.stack([windows[row] for row in rows]), rows // visits.step.shape[1]
-                step.values[visits.slot[visit]] = _scaled(values, values[:, : step.context])
+                step.values[visits.slot[visit]] = _scaled(
+                    values, values[:, : step.context][:, -self.recipe.model.context :]
+                )
                 step.strata[visits.slot[visit]] = visits.stratum[visit]
 
     def _distort(
@@ -183,12 +191,14 @@ class Stream:
         return [prepare(steps.pop(), model, origins) for _ in range(len(steps))]  # never two rounds in memory
 
     def from_step(self, step: int, slots: range) -> Iterator[Prepared]:
-        """Every step from this one on, read by a thread that stays a round ahead."""
+        """The run's steps from this one on, read by a thread that stays a round ahead."""
         first, skip = divmod(step, self.steps_per_round)
         with ThreadPoolExecutor(1) as pool:
             ahead = pool.submit(self.prepared, first, slots)
-            for number in count(first + 1):
-                ready, ahead = ahead.result(), pool.submit(self.prepared, number, slots)
+            for number in range(first + 1, self.rounds + 1):
+                ready = ahead.result()
+                if number < self.rounds:
+                    ahead = pool.submit(self.prepared, number, slots)
                 yield from ready[skip:]
                 skip = 0
 

@@ -2,11 +2,14 @@
 
 import importlib.util
 import json
+import math
 import os
 import re
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -18,12 +21,14 @@ from pipelines.training.job import TrainingJob
 
 PROJECT = "kairos-pretrain"  # unless MLFLOW_EXPERIMENT_NAME or WANDB_PROJECT names another
 IDS = "trackers.json"  # so that a continued run continues its charts
+REST = 900  # seconds for which a tracker that failed is left alone, as training waits for each try
 
 Send = Callable[[dict[str, float], int], object]
 
 
 @contextmanager
 def _mlflow(name: str, settings: dict[str, Any], earlier: str | None) -> Iterator[tuple[str, Send]]:
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # its own default takes minutes
     import mlflow
 
     def send(metrics: dict[str, float], step: int) -> None:
@@ -67,24 +72,29 @@ def check_installed(names: Sequence[str]) -> None:
 @contextmanager
 def tracking(names: Sequence[str], job: TrainingJob) -> Iterator[Callable[[Row], None]]:
     """A tracker that cannot be started is an error. One that fails later is named, and the run goes on."""
-    folder, senders, failed = Folder(job.run), dict[str, Send](), set[str]()
+    folder, senders, failed = Folder(job.run), dict[str, Send](), dict[str, float]()
     ids = json.loads((names and folder.read(IDS)) or "{}")
+
+    def attempt(name: str, call: Callable[..., object], *arguments: object) -> None:
+        try:
+            call(*arguments)
+        except Exception as error:  # each client has errors of its own
+            if name not in failed:
+                say(f"warning: {name} is missing metrics from here on: {cause(error)}")
+            failed[name] = time.monotonic()
 
     def send(row: Row) -> None:
         for name, sender in senders.items():
-            try:
-                sender(scalars(row), row["step"])
-            except Exception as error:  # each client has errors of its own
-                if name not in failed:
-                    say(f"warning: {name} is missing metrics from step {row['step']:,} on: {cause(error)}")
-                failed.add(name)
+            if time.monotonic() > failed.get(name, -math.inf) + REST:
+                attempt(name, sender, scalars(row), row["step"])
 
     with ExitStack() as stack:
         for name in dict.fromkeys(names):
             tracker = TRACKERS[name](PurePosixPath(job.run).name, job.recipe.identity(), ids.get(name))
             try:
-                ids[name], senders[name] = stack.enter_context(tracker)
+                ids[name], senders[name] = tracker.__enter__()
             except Exception as error:
                 raise UserError(f"--track {name} could not start: {cause(error)}") from error
+            stack.push(partial(attempt, name, tracker.__exit__))
             folder.write_json(IDS, ids)
         yield send

@@ -1,6 +1,7 @@
 """One worker's share of a run, the same under Ray Train and with --no-ray."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
@@ -19,6 +20,8 @@ from pipelines.training import run_folder
 from pipelines.training.job import TrainingJob, initial_model
 from pipelines.training.own_series import score_own_series
 from pipelines.training.validation import source_windows, validation_windows
+
+LONGEST_START = 300  # seconds that count against the hours. A longer wait was for nodes, or after a failure
 
 
 def work(
@@ -48,6 +51,8 @@ def work(
         run_folder.write_record(paced)
         return paced.provenance
 
-    pace = Pace(job.ends, job.recipe.shapes(), record) if job.ends else None
-    model, settings = initial_model(job).to(device), job.recipe.train
+    model, settings, pace = initial_model(job).to(device), job.recipe.train, None
+    if job.ends and (hours := job.recipe.budget.hours):
+        ends = max(job.ends, time.time() + 3600 * hours - LONGEST_START)
+        pace = Pace(settings, ends, job.recipe.shapes(), record)
     train(model, settings, job.run, batches_from, validation, job.provenance, report, scores, pace)

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kairos import Forecaster, KairosConfig, KairosModel
 from kairos.model import linear
 from kairos.model.norm import RMSNorm
-from kairos.precision import fastest_precision
+from kairos.precision import fastest_precision, tf32
 from kairos.training.preparing import prepare
 from kairos.training.settings import TrainSettings
 from kairos.training.step import Trainer
@@ -141,24 +141,20 @@ def test_tf32_stays_out_of_the_router_drope_and_anchors_and_ends_with_the_step(p
 
     def note(operation, args):
         if running and operation.__name__.endswith("mm.default"):
-            seen.add((running[0], args[0].dtype, torch.backends.cuda.matmul.fp32_precision))
+            seen.add((running[0], args[0].dtype, torch.backends.cuda.matmul.allow_tf32))
 
     windows = batch(trainer, covariates=False)
     with Operations(note):
         trainer.step(0, windows)
     assert torch.backends.cuda.matmul.fp32_precision == before
-    fast = (torch.float32, "tf32") if precision == "tf32" else (torch.bfloat16, "ieee")
-    assert seen == {("router", torch.float32, "ieee"), ("drope", torch.float32, "ieee"), ("layer", *fast)}
+    fast = (torch.float32, True) if precision == "tf32" else (torch.bfloat16, False)
+    assert seen == {("router", torch.float32, False), ("drope", torch.float32, False), ("layer", *fast)}
 
     seen.clear()
     running.append("anchors")
-    torch.backends.cuda.matmul.fp32_precision = "tf32"
-    try:
-        with Operations(note):
-            model.anchoring.find(torch.randn(2, 300), 300, torch.full((2, 1), 300), 1)
-    finally:
-        torch.backends.cuda.matmul.fp32_precision = before
-    assert seen == {("anchors", torch.float32, "ieee")}
+    with tf32(True), Operations(note):
+        model.anchoring.find(torch.randn(2, 300), 300, torch.full((2, 1), 300), 1)
+    assert seen == {("anchors", torch.float32, False)}
 
 
 @pytest.mark.parametrize(("instructions", "precision"), [(True, "bf16"), (False, "fp32")])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from kairos import KairosConfig
 from kairos.model.network import LaterOrigins
 from kairos.seasonal.anchors import find_anchors
 from kairos.seasonal.periods import calendar_marks, find_periods
@@ -41,15 +42,16 @@ def test_the_measures_at_an_origin_are_those_of_the_history_cut_there():
 
 
 @pytest.mark.parametrize("static", [False, True])
-def test_no_origin_sees_what_follows_it_and_the_first_is_an_ordinary_forecast(static):
-    model, (history, after) = tiny_model(**OURS), histories().split([1000, 200], 1)
-    offsets = torch.tensor([[0, 70, 200]] * 3)
+@pytest.mark.parametrize("coarse", [{}, {"strides": (1, 8), "coarse_anchors": True, "context": 512}])
+def test_no_origin_sees_what_follows_it_and_the_first_is_an_ordinary_forecast(static, coarse):
+    model, (history, after) = tiny_model(**OURS | coarse), histories().split([1000, 200], 1)
+    offsets = torch.tensor([[0, 72, 200]] * 3)
 
     def forecast(values):
         return model(history, 128, static, later=LaterOrigins(values, offsets)).quantiles.unflatten(0, (3, 3))
 
     changed = after.clone()
-    changed[:, 70:] += 5
+    changed[:, 72:] += 5
     before, then = forecast(after), forecast(changed)
     assert torch.equal(before[:, :2], then[:, :2])
     assert (before[:, 2] - then[:, 2]).abs().mean() > 1
@@ -59,7 +61,9 @@ def test_no_origin_sees_what_follows_it_and_the_first_is_an_ordinary_forecast(st
 def test_each_target_follows_its_origin_and_short_histories_keep_three_quarters():
     time = torch.arange(448.0).repeat(3, 1)
     time[1, :360] = torch.nan
-    history, later, targets = spread_origins(time[:, :400], time[:, 400:], 5, torch.tensor([2]))
+    history, later, targets = spread_origins(
+        time[:, :400], time[:, 400:], 5, torch.tensor([2]), KairosConfig()
+    )
     assert history[:, -1].tolist() == [299, 389, 399]
     assert targets[:, 0].view(3, 5).tolist() == [
         [300, 325, 350, 375, 400],

@@ -21,6 +21,7 @@ from pipelines.recipes import read_recipe
 from pipelines.training.pretrain import make_job
 from pipelines.training.recipe import NANO, resolve_recipe
 from pipelines.training.stream import Stream
+from synth.augment import AugmentSettings
 from tests.pipelines.training import RECIPE, ROOT, train_without_ray, write_recipe, write_table
 
 
@@ -70,6 +71,18 @@ def test_a_unit_sine_on_a_billion_reaches_the_model_intact(tmp_path):
     plain = make_job(opened, "unused", read_recipe(str(ROOT / "recipes/mini.toml"))).recipe
     x = Stream(opened, plain).round(0, range(4))[0].history[:, -100:] - 0.5
     np.testing.assert_allclose(x[:, 2:] + x[:, :-2], 2 * np.cos(1 / 5) * x[:, 1:-1], atol=1e-3)
+
+
+def test_a_huge_value_before_the_context_leaves_the_context_its_digits(tmp_path):
+    values = 20 + 5 * np.sin(np.arange(18_000) / 5)
+    values[3] = -1e9
+    (tmp_path / "sine.csv").write_text("value\n" + "\n".join(map(repr, values.tolist())))
+    opened = build(tmp_path / "corpus", {"datasets": [str(tmp_path / "sine.csv")]})
+    tables = {"stream": {"shapes": [(18_432, 48)]}, "augment": AugmentSettings.none().model_dump()}
+    histories = Stream(opened, make_job(opened, "unused", tables).recipe).round(0, range(8))[0].history
+    long = histories[np.isfinite(histories[:, -4200])]
+    assert len(long)
+    assert all(len(np.unique(history[-100:])) > 50 for history in long)
 
 
 def test_one_two_and_three_workers_reach_nearly_the_same_weights(corpus, tmp_path):

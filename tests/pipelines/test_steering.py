@@ -9,6 +9,7 @@ import sys
 import pandas as pd
 import pytest
 
+from corpus import Corpus
 from kairos import Forecaster, UserError
 from kairos.storage.checkpoints import saved_steps
 from kairos.training.metrics_log import read_metrics
@@ -16,6 +17,7 @@ from kairos.training.step import Trainer
 from pipelines.building import build
 from pipelines.cli import main
 from pipelines.training import trackers
+from pipelines.training.pretrain import make_job
 from tests.pipelines.training import RECIPE, write_table
 
 STREAM = "warmup_share = {}\n[stream]\nwindows_per_visit = 2\nvalidate_by_source = false\n"
@@ -113,8 +115,7 @@ def test_an_extended_run_equals_one_that_was_that_long_from_the_start(folder, ru
     assert "40 steps of 7" in (run / "model/README.md").read_text()
     assert "already finished" in pretrain(run, "--steps", 40)[1]
     assert "train.steps was 40, is 20" in pretrain(run)[1]
-    if finished:
-        assert digest(run / "model-20") == digest(folder / "run")
+    assert digest(run / "model-20") == digest(folder / "run")
 
 
 def test_a_killed_extension_still_serves_the_old_model_and_continues(folder, run, pretrain, monkeypatch):
@@ -138,11 +139,22 @@ def test_an_extension_that_cannot_be_made_changes_nothing(run, pretrain):
     (run / "checkpoints/step-00000010.safetensors").unlink()
     assert "cannot be extended" in pretrain(run, "--steps", 40)[1]
     assert ((run / "run.json").read_bytes(), saved_steps(str(run))) == (before, [20])
-    assert "already finished" in pretrain(run)[1]
+    shutil.rmtree(run / "checkpoints")
+    assert "cannot be extended" in pretrain(run, "--steps", 40)[1]
+    assert "already finished" in pretrain(run, "--seed", 0)[1]
+
+
+def test_a_branch_keeps_the_mix_and_the_held_out_datasets_on_the_same_corpus_only(folder, tmp_path):
+    both = build(tmp_path / "both", {"datasets": [str(folder / "meters.csv"), str(folder / "own.csv")]})
+    options = ("--recipe", folder / "recipe.toml", "--steps", 1, "--hold-out", "own", "--where", "length > 9")
+    assert kairos("pretrain", both.path, "--out", tmp_path / "run", "--no-ray", *options) == 0
+    for corpus, kept in ((both, (("own",), "length > 9")), (Corpus.open(folder / "corpus"), ((), None))):
+        recipe = make_job(corpus, str(tmp_path / "branch"), init=f"{tmp_path}/run@1").recipe
+        assert (recipe.stream.held_out, recipe.mixture.where) == kept
 
 
 def test_a_branch_has_its_models_recipe_validates_first_and_outlives_its_checkpoint(run, pretrain, tmp_path):
-    branch, options = tmp_path / "branch", ("--init", f"{run}@10", "--seed", 1, "--precision", "fp32")
+    branch, options = tmp_path / "branch", ("--init", f"{run}@10", "--precision", "fp32")
     assert pretrain(branch, *options)[0] == 0
     own, its = (Forecaster.load(one).provenance["recipe"] for one in (run, branch))
     assert its == own | {"train": own["train"] | {"seed": 1}}
@@ -206,6 +218,7 @@ def test_a_tracker_that_fails_midway_is_named_once_and_the_run_goes_on(run, pret
     @trackers.contextmanager
     def failing(*_):
         yield "id", lambda *_: 1 / 0
+        raise ConnectionError
 
     monkeypatch.setitem(trackers.TRACKERS, "mlflow", failing)
     status, output = pretrain(run, "--steps", 25, "--track", "mlflow")

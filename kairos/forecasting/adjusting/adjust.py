@@ -18,12 +18,24 @@ COVARIATE_CODES = "codes such as -9999 in a covariate were read as gaps"
 
 
 @np.errstate(all="ignore")  # a ratio of zeros is no evidence, and values that overflow are refused later
-def adjusted(given: Sequence[Variant], context: int, rules: Sequence[Rule] = RULES) -> list[list[Variant]]:
-    """Each given history's variants. The first is itself without its codes, and may have no weight left."""
-    recent = Recent(given, context)
-    coded = ~np.isnan(as_codes(np.stack([recent.low, recent.high]))).all(0)
+def adjusted(
+    given: Sequence[Variant], context: int, rules: Sequence[Rule] = RULES, lookback: int = 0
+) -> list[list[Variant]]:
+    """Each given history's variants. The first is itself without its codes, and may have no weight left.
+
+    The rules read the `context`, and codes are sought as far back as the `lookback`.
+    """
+    recent, lookback = Recent(given, context), max(lookback, context)
+    extremes = np.stack([recent.low, recent.high])
+    for row, one in enumerate(given):
+        if len(earlier := one.history[-lookback:-context]):
+            extremes[:, row] = (
+                np.fmin.reduce(earlier, initial=recent.low[row]),
+                np.fmax.reduce(earlier, initial=recent.high[row]),
+            )
+    coded = ~np.isnan(as_codes(extremes)).all(0)
     cleaned = [
-        _without_covariate_codes(_without_codes(one, context) if has_code else one)
+        _without_covariate_codes(_without_codes(one, lookback) if has_code else one)
         for one, has_code in zip(given, coded, strict=True)
     ]
     recent = Recent(cleaned, context) if coded.any() else recent
@@ -38,10 +50,10 @@ def likeliest(variants: Sequence[Variant]) -> Variant:
     return max(variants, key=lambda variant: variant.weight)
 
 
-def without_faults(histories: Sequence[np.ndarray], context: int) -> list[np.ndarray]:
+def without_faults(histories: Sequence[np.ndarray], context: int, lookback: int = 0) -> list[np.ndarray]:
     """With gaps for their codes and clear faults, and otherwise as they are."""
     given = [Variant(row, history, np.arange(0)) for row, history in enumerate(histories)]
-    return [likeliest(variants).history for variants in adjusted(given, context, [lone_points])]
+    return [likeliest(variants).history for variants in adjusted(given, context, [lone_points], lookback)]
 
 
 def _proposed(recent: Recent, context: int, rules: Sequence[Rule]) -> list[Variant]:
@@ -59,8 +71,8 @@ def _proposed(recent: Recent, context: int, rules: Sequence[Rule]) -> list[Varia
     return [one if one.weight == weight else one._replace(weight=weight) for one, weight in pairs] + others
 
 
-def _without_codes(variant: Variant, context: int) -> Variant:
-    recent = variant.history[-context:]
+def _without_codes(variant: Variant, lookback: int) -> Variant:
+    recent = variant.history[-lookback:]
     if not len(codes := recent[~np.isnan(sentinels_in(recent))]):
         return variant
     return variant.proposed(1.0, CODES, np.where(np.isin(variant.history, codes), np.nan, variant.history))

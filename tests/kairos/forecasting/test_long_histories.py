@@ -42,3 +42,12 @@ def test_patch_sizes_cover_the_history_once_and_grow_with_age(forecaster):
     assert (starts[0], stops[-1]) == (0, 10_000)
     np.testing.assert_array_equal(starts[1:], stops[:-1])
     assert sizes[-1] <= 96 < 24 * 96 <= sizes[0]
+
+
+def test_codes_that_lie_before_the_context_are_gaps_too(forecaster):
+    history, notes = 3000 + 500 * wave(9000), []
+    coded, blank = (
+        np.where(np.isin(np.arange(9000), np.arange(0, 4000, 50)), fill, history) for fill in (-9999, np.nan)
+    )
+    np.testing.assert_allclose(*forecaster.predict([coded, blank], 24, notes=notes), rtol=1e-5)
+    assert "codes" in notes[0]

@@ -95,7 +95,7 @@ def test_threads_follow_the_work_and_are_given_back(preset, series, threads):
     before = torch.get_num_threads()
     torch.set_num_threads(4)
     try:
-        with threads_for(model, series * model.config.context):
+        with threads_for(model, series, model.config.context):
             assert torch.get_num_threads() == threads
         assert torch.get_num_threads() == 4
     finally:
