@@ -105,8 +105,9 @@ class KairosConfig(BaseModel):
 
     @property
     def anchor_stride(self) -> int:
-        """That of the coarse anchors, or 1 without any."""
-        return self.strides[1] if self.seasonal_anchors and self.coarse_anchors else 1
+        """That of the coarse anchors, or 1 without any. They need a whole number of means in a patch."""
+        stride = self.strides[1] if self.seasonal_anchors and self.coarse_anchors and self.strides[1:] else 1
+        return 1 if self.forecast_patch % stride else stride
 
     @property
     def lookback(self) -> int:
@@ -145,11 +146,6 @@ class KairosConfig(BaseModel):
             raise ValueError("each of patch_sizes must be a larger multiple of the one before")
         if self.strides[:1] not in ((), (1,)) or any(b <= a or b % a for a, b in pairwise(self.strides)):
             raise ValueError("strides must start with 1, and each be a larger multiple of the one before")
-        if self.coarse_anchors and (len(self.strides) < 2 or self.forecast_patch % self.strides[1]):
-            raise ValueError(
-                "coarse_anchors needs a second stride that divides forecast_patch: change `strides`, "
-                "or set `coarse_anchors = false`"
-            )
         if self.context % self.segment and not self.strides:
             raise ValueError(f"context must be a multiple of the largest patch, {self.segment}")
         if not self.null_experts < self.top_k <= self.experts:

@@ -16,12 +16,11 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """`make test` has two processes. One takes all that needs Ray, and a file's other tests stay together."""
+    """`make test` has two processes, with about equal work, and the same tests in each every time."""
     for item in items:
         on_ray = item.get_closest_marker("ray") or "ray_instance" in item.fixturenames
-        item.add_marker(
-            pytest.mark.xdist_group("ray" if on_ray else f"{item.path.parent.name}-{item.path.stem}")
-        )
+        runs = on_ray or item.path.stem in ("test_dial", "test_steering")
+        item.add_marker(pytest.mark.xdist_group("runs" if runs else "rest"))
 
 
 @pytest.hookimpl(wrapper=True)

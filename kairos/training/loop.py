@@ -81,8 +81,7 @@ def train(
             saving
             or due(settings.log_every)
             or due(settings.validate_every)
-            or (pace
-            and done == pace.last_step)
+            or (pace and done == pace.last_step)
         ):
             continue
         saving = pace.ready(done) if pace else saving

@@ -161,7 +161,6 @@ def test_a_wild_window_has_a_bounded_loss_and_gradient():
         {"target_loads": (1, 1)},
         {"strides": (1, 8, 12)},
         {"strides": (2, 8)},
-        {"coarse_anchors": True},
     ],
 )
 def test_an_impossible_shape_is_refused(changes):

@@ -93,7 +93,7 @@ def test_a_flip_gives_the_forecast_of_the_negated_history(changes):
 
 def test_training_on_many_origins_learns_a_wave():
     windows = np.stack([np.sin(np.arange(560) / (2 + row / 3)) for row in range(16)]).astype(np.float32)
-    batch = SimpleNamespace(history=windows[:, :512], target=windows[:, 512:], covariates={})
+    batch = SimpleNamespace(history=windows[:, :512], target=windows[:, 512:], sources={}, covariates={})
     settings = TrainSettings(steps=20, batch_size=16, learning_rate=3e-3, origins=4)
     trainer = Trainer(tiny_model(**OURS), settings)
     before = trainer.validate([batch])

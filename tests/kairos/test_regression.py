@@ -11,7 +11,7 @@ from kairos.regression.terms import Term, delayed, smoothed
 from kairos.regression.views import METHODS, find_views
 from kairos.regression.whitening import Filter, autocorrelation, best_whitening, filled
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # of earlier tests' files
 HORIZON = 28
 ADDITIVE = [not method.logarithmic for method in METHODS]
 

@@ -87,7 +87,7 @@ def test_loss_falls_the_best_model_is_kept_and_duckdb_reads_the_metrics(tmp_path
     query = (
         "SELECT arg_min(step, validation_loss), first(loss), last(loss), min(mix_tier_1) FROM read_json(?)"
     )
-    best, first, last, mix = duckdb.execute(query, [str(tmp_path / "metrics.jsonl")]).fetchone()
+    best, first, last, mix = duckdb.connect().execute(query, [str(tmp_path / "metrics.jsonl")]).fetchone()
     assert last < 0.9 * first
     assert mix == 1
     assert Forecaster.load(tmp_path / "best").provenance["step"] == best

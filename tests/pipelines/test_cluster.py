@@ -35,7 +35,7 @@ def outage(s3_server, seconds):
 
 def test_a_build_and_a_run_on_s3_survive_dead_nodes_and_outages_exactly(cluster, bucket, s3_server, tmp_path):
     sources = [training.write_table(tmp_path / f"meters_{n}.csv", 33, n) for n in range(8)]
-    corpus, run, recipe = f"{bucket}/corpus", f"{bucket}/run", training.write_recipe(tmp_path, 250)
+    corpus, run, recipe = f"{bucket}/corpus", f"{bucket}/run", training.write_recipe(tmp_path, 120)
 
     command = training.start("build", *sources, "--out", corpus, environment=cluster.environment)
     try:

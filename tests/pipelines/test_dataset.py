@@ -11,6 +11,7 @@ from corpus import UserError
 from pipelines.dataset import WindowDataset
 from pipelines.training.pretrain import make_job
 from pipelines.training.stream import Stream
+from synth.augment import AugmentSettings
 from tests.corpus.handmade import build_of, member, walk
 
 RECIPE = {"augment": {"mixup": 0.5}, "stream": {"windows_per_visit": 2}}  # a round has 32 steps
@@ -38,7 +39,10 @@ def values(batches):
 def test_a_round_has_the_batches_of_pretraining_with_the_same_settings(corpus, trained_on):
     same = {"model": {"covariates": False}, "train": {"batch_size": 6, "seed": 3}}
     shape = {"stream": {"shapes": [(100, 20)], "validate_by_source": False}}
-    stream = Stream(corpus, make_job(corpus, "unused", RECIPE, same, shape).recipe)
+    stream = Stream(
+        corpus,
+        make_job(corpus, "unused", {"augment": AugmentSettings().model_dump()}, RECIPE, same, shape).recipe,
+    )
     expected = [step.values.tobytes() for step in stream.round(1, range(6))]
     assert sorted(batch.tobytes() for batch in trained_on[32:64]) == sorted(expected)
 

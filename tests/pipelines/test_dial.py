@@ -104,13 +104,15 @@ def test_more_compute_never_gives_a_smaller_model_or_fewer_windows_and_fills_the
     assert (np.diff(plans, axis=0) > 0).all()
 
 
-@pytest.mark.parametrize(("slower", "options"), [(0.6, ()), (3, ("--checkpoint-every", 2))])
+@pytest.mark.parametrize(
+    ("slower", "options"), [(0.6, ("--hours", 0.4)), (3, ("--hours", 1.2, "--checkpoint-every", 2))]
+)
 def test_a_run_ends_on_time_though_its_steps_differ_from_those_timed(
     pretrain, tiny, clock, slower, options, tmp_path
 ):
     clock["slower"], started = slower, clock["now"]
-    assert pretrain(*tiny, "--hours", 1, *options)[0] == 0
-    assert clock["now"] - started == pytest.approx(3600, rel=0.1)
+    assert pretrain(*tiny, *options)[0] == 0
+    assert clock["now"] - started == pytest.approx(3600 * options[1], rel=0.1)
     rows, provenance = read_metrics(str(tmp_path / "run")), recorded(tmp_path / "run")
     assert rows[-1]["step"] == provenance["recipe"]["train"]["steps"] != rows[0]["planned_steps"]
     assert rows[-1]["learning_rate"] < 0.05 * max(row["learning_rate"] for row in rows)

@@ -1,10 +1,10 @@
 """Windows with covariates: aligned, blind to the future, and the same on any number of workers."""
 
-import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from corpus import Corpus
 from corpus.sampling.covariates import choose_covariates
@@ -134,7 +134,7 @@ def test_any_split_over_workers_gives_the_same_group_windows_from_any_step(shops
         found = {}
         for rank, stream in enumerate(streams):
             slots = stream.slots(rank, ranks)
-            step = pickle.loads(pickle.dumps(next(stream.from_step(number, slots))))
+            step = stream.round(number // stream.steps_per_round, slots)[number % stream.steps_per_round]
             np.testing.assert_array_equal(step.values, whole[number].values[slots])
             found |= {slots[row]: members for row, members in step.covariates.items()}
         assert found
@@ -144,10 +144,11 @@ def test_any_split_over_workers_gives_the_same_group_windows_from_any_step(shops
 @pytest.mark.ray
 def test_ray_data_delivers_the_same_group_windows_from_any_step(shops, ray_instance):
     stream = stream_of(shops)
-    wanted = [step for number in range(2) for step in stream.round(number, range(2, 5))][27:]
+    wanted = [step for number in range(2) for step in stream.prepared(number, range(2, 5))][27:]
+    assert any(step.views for step in wanted[5:])  # the readers fit the covariates
     for found, step in zip(ray_batches(stream, range(2, 5), 27, readers=2), wanted, strict=True):
-        for name in ("values", "covariates"):
-            np.testing.assert_equal(getattr(found, name), getattr(step, name))
+        np.testing.assert_equal((found.history, found.target), (step.history, step.target))
+        torch.testing.assert_close(found.views, step.views, atol=0, rtol=0, equal_nan=True)
 
 
 def test_windows_without_covariates_are_those_of_a_model_that_takes_none(shops):

@@ -26,6 +26,7 @@ feed_forward = 16
 encoder_layers = 1
 decoder_layers = 1
 context = 32
+strides = []
 patch_sizes = [8, 16]
 top_k = 3
 forecast_patch = 4

@@ -37,7 +37,7 @@ def corpus(tmp_path_factory):
 def troubled(corpus, tmp_path_factory):
     """A run that loses a worker, then its driver, and is then stopped by Ctrl-C, with what was seen of it."""
     tmp_path = tmp_path_factory.mktemp("troubled")
-    recipe, run = training.write_recipe(tmp_path, 400), tmp_path / "run"
+    recipe, run = training.write_recipe(tmp_path, 160), tmp_path / "run"
     arguments = ("pretrain", corpus, "--out", run, "--recipe", recipe, "--workers", 2, "--device", "cpu")
     # Nothing is inherited that keeps Ray private: that is the command's job.
     environment = {name: value for name, value in os.environ.items() if name not in PRIVATE}

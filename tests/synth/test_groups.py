@@ -102,7 +102,7 @@ def test_a_decoy_leaves_the_target_as_it_was(kind):
 
 
 def test_groups_come_with_the_default_mix_unless_told_otherwise():
-    assert synth.SynthSettings(series=1000).group_count == 100
+    assert synth.SynthSettings(series=1000).group_count == 25
     assert synth.SynthSettings(series=1000, groups=0).group_count == 0
     assert synth.SynthSettings(series=1000, families=["composite"]).group_count == 0
     with pytest.raises(synth.SynthError, match=r"groups\.kinds"):

@@ -17,9 +17,11 @@ MANUAL = Path(__file__).parents[2] / "docs" / "synthetic.md"
 @pytest.mark.parametrize("series", [0, 1, 7, 1000, 10**12])
 def test_counts_sum_to_the_series_and_stay_within_one_of_their_shares(series):
     settings = SynthSettings(series=series)
-    counts = settings.counts()
+    counts, total = settings.counts(), sum(settings.families.values())
     assert sum(counts.values()) == series
-    assert all(abs(counts.get(name, 0) - series * share) < 1 for name, share in settings.families.items())
+    assert all(
+        abs(counts.get(name, 0) - series * share / total) < 1 for name, share in settings.families.items()
+    )
 
 
 def test_a_list_of_families_shares_equally_in_any_order():
@@ -30,7 +32,7 @@ def test_a_list_of_families_shares_equally_in_any_order():
 
 def test_growth_is_short_in_a_mix_unless_told_otherwise():
     assert SynthSettings().length_of("growth") == 64
-    assert SynthSettings().length_of("calendar") == 6144
+    assert SynthSettings().length_of("calendar") == 24_576
     assert SynthSettings(length=50).length_of("growth") == 50
     assert SynthSettings(families="growth", length=1000).length_of("growth") == 1000
     assert SynthSettings(lengths={"growth": 300}).length_of("growth") == 300

@@ -99,11 +99,16 @@ def test_windows_equal_a_point_by_point_reading_of_their_series(corpus):
     )
     covariates = choose_covariates(sampler, visits, 0, 0)
     windows, _ = read_windows(corpus, visits, Framing(before, after, stride, pooled), covariates)
-    for at in np.ndindex(visits.step.shape):
+    for window, at in zip(windows, np.ndindex(visits.step.shape), strict=True):
         part, start, size = corpus.manifest.parts[visits.part[at[0]]], visits.start[at], abs(stride[at])
-        series, expected = corpus.store.read([(part, start, visits.stop[at])])[0], np.full(390, np.nan)
+        series, expected = (
+            corpus.store.read([(part, start, visits.stop[at])])[0],
+            np.full(before[at] + after[at], np.nan),
+        )
         for time in range(-before[at], after[at]):
             first = visits.origin[at] - start + size * (time if stride[at] > 0 else -1 - time)
             if 0 <= first <= len(series) - size:
-                expected[300 + time] = series[first : first + (size if pooled[at] else 1)].mean(dtype=float)
-        np.testing.assert_allclose(windows[at], expected, rtol=1e-9, atol=1e-12)
+                expected[before[at] + time] = series[first : first + (size if pooled[at] else 1)].mean(
+                    dtype=float
+                )
+        np.testing.assert_allclose(window, expected, rtol=1e-9, atol=1e-12)

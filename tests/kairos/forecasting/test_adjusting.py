@@ -16,7 +16,7 @@ from kairos.training.settings import TrainSettings
 from kairos.training.step import Trainer
 from tests.kairos.tiny import tiny_model
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # of earlier tests' files
 
 
 @pytest.fixture(scope="module")
@@ -190,7 +190,7 @@ def test_training_sees_a_history_as_a_forecast_does():
     def loss(history, promotion, adjustments=True):
         flags = with_value(np.zeros(220), promotion, 1)[None], np.zeros(1, bool)
         windows = SimpleNamespace(
-            history=history[None], target=seasonal(20)[None], covariates={0: flags}, names={}
+            history=history[None], target=seasonal(20)[None], sources={}, covariates={0: flags}, names={}
         )
         model = tiny_model(adjustments=adjustments, covariates=True)
         return Trainer(model, TrainSettings(batch_size=1)).validate([windows])

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.model import awkward
 from kairos import Covariates, Forecaster
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # of earlier tests' files
 YEAR, HORIZON = 365, 28
 
 
