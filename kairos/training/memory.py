@@ -35,16 +35,15 @@ def bytes_per_window(model: KairosModel) -> int:
             return tensor.detach()
 
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            model(model.forecast_tokens.new_ones(windows, model.config.context), static=True)
+            model(model.forecast_tokens.new_ones(windows, model.config.lookback), static=True)
         return sum(sizes.values())
 
     return saved(2) - saved(1)
 
 
-def windows_that_fit(model: KairosModel) -> int:
+def windows_that_fit(model: KairosModel, gpu_bytes: int = 0) -> int:
     """From the device's whole memory, not what is free now, so that a rerun splits its batch the same way."""
-    device = model.forecast_tokens.device
-    room = CPU_ACTIVATIONS
-    if device.type == "cuda":
-        room = (torch.cuda.get_device_properties(device).total_memory - state_bytes(model)) // 2
+    if (device := model.forecast_tokens.device).type == "cuda":
+        gpu_bytes = torch.cuda.get_device_properties(device).total_memory
+    room = (gpu_bytes - state_bytes(model)) // 2 if gpu_bytes else CPU_ACTIVATIONS
     return max(1, room // bytes_per_window(model))

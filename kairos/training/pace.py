@@ -11,7 +11,7 @@ from kairos.training.settings import TrainSettings
 
 Shape = tuple[int, int]  # the histories' length, and the horizon
 LONGEST = 4  # times the planned steps. No estimate is so far off, and the readers need an end
-TIMED_SHARE, TIMED_SECONDS = 0.25, 1800  # of the run, and at most: a failure until then loses it all
+TIMED_SHARE, TIMED_SECONDS = 0.4, 1200  # of the run, and at most: a failure until then loses it all
 
 
 class Pace:
@@ -36,8 +36,9 @@ class Pace:
 
     def settings(self, done: int, validation_seconds: float) -> TrainSettings:
         """With the steps that end on time, or at least with enough of them for a decay."""
-        means = {shape: fmean(seconds[1:] or seconds) for shape, seconds in self.seconds.items() if seconds}
-        each = fmean(means.get(shape, fmean(means.values())) for shape in self.shapes)
-        left = (self.ends - time.time()) / (each + validation_seconds / self.planned.validate_every)
+        # By the later half: the first steps share their cores with readers that are still starting.
+        means = {shape: fmean(each[len(each) // 2 :]) for shape, each in self.seconds.items() if each}
+        seconds = fmean(means.get(shape, fmean(means.values())) for shape in self.shapes)
+        left = (self.ends - time.time()) / (seconds + validation_seconds / self.planned.validate_every)
         steps = min(done + max(round(left), done // 2, 1), LONGEST * self.planned.steps)
         return self.planned.with_steps(of_all_ranks(steps)[0])

@@ -13,7 +13,7 @@ from pipelines.evaluation.scoring import Result, aggregate, score_last_points
 from pipelines.options import add_device_argument, positive
 from pipelines.terminal import say
 
-DEMO_STEPS = 700
+DEMO_STEPS = 450
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

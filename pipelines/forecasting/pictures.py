@@ -240,13 +240,12 @@ def draw_patch_sizes(
     """The series, shaded by each (start, stop, patch size), above each segment's spectral entropy."""
     above, below = figure.subplots(2, sharex=True, height_ratios=(3, 1))
     colours = dict(zip(sizes, colormaps["turbo"](np.linspace(0.78, 0.18, len(sizes))), strict=True))
+    first, end = segments[0][0], segments[-1][1]
     for (start, stop, size), entropy in zip(segments, entropies, strict=True):
         above.axvspan(start, stop, color=colours[size], alpha=0.35, linewidth=0)
-        above.vlines(
-            range(stop, start, -size), 0, 1, "white", linewidth=0.8, transform=above.get_xaxis_transform()
-        )
+        edges = range(stop - (stop - end) % size, start, -size)  # patches count back from the history's end
+        above.vlines(edges, 0, 1, "white", linewidth=0.8, transform=above.get_xaxis_transform())
         below.bar(start, entropy, stop - start, align="edge", color=colours[size], edgecolor="white")
-    first, end = segments[0][0], segments[-1][1]
     above.plot(np.arange(first, end) + 0.5, series.values[first:end], color=INK, linewidth=0.8)
     below.set(xlim=(first, end), ylim=(0, 1), xlabel="point", ylabel="spectral entropy")
     style(above, series.item_id)

@@ -19,6 +19,7 @@ from pipelines.training.recipe import Recipe
 from pipelines.training.stream import Stream
 
 GPU_TFLOPS = 100  # assumed: a tenth of an H100's peak in bf16, as the family's sequences are short
+GPU_BYTES = 80 * 2**30  # assumed too
 READER_WINDOWS = 3000  # a second, read and prepared by one core
 FEW_REPEATS = 10  # the ladder's runs stayed within about so many
 
@@ -62,10 +63,14 @@ def describe_plan(job: TrainingJob, stream: Stream, machine: Machine, rate: Rate
     if size > 1.5 * family.MEASURED_PARAMETERS or windows > 1.5 * family.MEASURED_WINDOWS:
         lines["beyond"] = (
             f"size, batch and rate are extrapolated from runs on a CPU: this one has "
-            f"{size / family.MEASURED_PARAMETERS:.2g} times the parameters of the largest, "
-            f"and {windows / family.MEASURED_WINDOWS:,.1f} times its windows"
+            f"{_times(size / family.MEASURED_PARAMETERS)} the parameters of the largest, "
+            f"and {_times(windows / family.MEASURED_WINDOWS)} its windows"
         )
     return "\n".join(f"{label:6} {text}" for label, text in lines.items())
+
+
+def _times(count: float) -> str:
+    return f"{count:,.{int(count < 100)}f} times"
 
 
 def _repeats(stream: Stream, windows: int) -> str:
@@ -77,8 +82,8 @@ def _repeats(stream: Stream, windows: int) -> str:
     repeats = {kind: seen[cells].sum() / points[cells].sum() for kind, cells in kinds.items() if cells.any()}
     names, source = np.unique(np.array(sources(stream.corpus))[mix.part[drawn]], return_inverse=True)
     by_source = np.bincount(source, seen[drawn]) / np.bincount(source, points[drawn])
-    text = ", ".join(f"each {kind} point is seen {times:,.1f} times" for kind, times in repeats.items())
-    text += f"; most often {printable(str(names[by_source.argmax()]), 60)}, {by_source.max():,.1f} times"
+    text = ", ".join(f"each {kind} point is seen {_times(times)}" for kind, times in repeats.items())
+    text += f"; most often {printable(str(names[by_source.argmax()]), 60)}, {_times(by_source.max())}"
     if repeats.get("generated", 0) > FEW_REPEATS:
         wanted = mix.series[kinds["generated"]].sum() * repeats["generated"] / FEW_REPEATS
         text += f". For {FEW_REPEATS} times, build with about {float(f'{wanted:.2g}'):,.0f} generated series"
@@ -87,10 +92,12 @@ def _repeats(stream: Stream, windows: int) -> str:
 
 def _memory(job: TrainingJob, machine: Machine) -> str:
     settings, model = job.recipe.train, initial_model(job)
-    at_once = each = -(-settings.batch_size // machine.workers)
-    if not machine.tflops:
-        at_once = min(each, windows_that_fit(model.to(torch.device(machine.device))))
-    at_once = min(settings.micro_batch_size or at_once, each)
+    each = -(-settings.batch_size // machine.workers)
+    if machine.tflops:
+        fit = windows_that_fit(model, GPU_BYTES)
+    else:
+        fit = windows_that_fit(model.to(torch.device(machine.device)))
+    at_once = min(settings.micro_batch_size or fit, each)
     state, activations = state_bytes(model) / 2**30, at_once * bytes_per_window(model) / 2**30
     return (
         f"{state + activations:.2f} GiB a worker: {state:.2f} for weights and optimiser, "

@@ -23,7 +23,7 @@ NANO: Tables = {
         "batch_size": default_run.BATCH_SIZE,
         "optimizer": "muon",
         "newton_schulz_steps": 3,
-        "learning_rate": 3.8e-3,
+        "learning_rate": 4e-3,
         "origins": 8,
         "weight_decay": 0.05,
         "sharpness_power": 0.75,

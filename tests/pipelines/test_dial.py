@@ -18,6 +18,7 @@ from kairos.training.step import Trainer
 from pipelines.building import build
 from pipelines.cli import main
 from pipelines.training import dial, family
+from pipelines.training.dry_run import _times
 from pipelines.training.pretrain import make_job
 from pipelines.training.recipe import NANO, resolve_recipe
 from tests.pipelines.training import RECIPE, write_table
@@ -156,8 +157,8 @@ def test_a_dry_run_counts_repeats_as_the_audit_does(pretrain, tiny, corpus, caps
     assert "extrapolated" not in said
     main(["audit", corpus, "--steps", "1000", "--batch-size", "7", "--query", "repeats", "--format", "json"])
     audited = {row["dataset"]: row["repeats"] for row in json.loads(capsys.readouterr().out)}
-    assert f"each real point is seen {audited['meters']:,.1f} times" in said
-    assert f"each generated point is seen {audited['synthetic']:,.1f} times" in said
+    assert f"each real point is seen {_times(audited['meters'])}" in said
+    assert f"each generated point is seen {_times(audited['synthetic'])}" in said
 
 
 def test_what_is_given_is_not_derived(corpus):

@@ -1,6 +1,5 @@
 """Windows with covariates: aligned, blind to the future, and the same on any number of workers."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
