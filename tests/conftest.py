@@ -16,11 +16,10 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """`make test` has two processes, with about equal work, and the same tests in each every time."""
+    """`make test` has two processes. All that needs Ray takes about as long as the rest."""
     for item in items:
         on_ray = item.get_closest_marker("ray") or "ray_instance" in item.fixturenames
-        runs = on_ray or item.path.stem in ("test_dial", "test_steering")
-        item.add_marker(pytest.mark.xdist_group("runs" if runs else "rest"))
+        item.add_marker(pytest.mark.xdist_group("ray" if on_ray else "rest"))
 
 
 @pytest.hookimpl(wrapper=True)
