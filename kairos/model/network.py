@@ -32,7 +32,7 @@ class Encoding(NamedTuple):
 class LaterOrigins(NamedTuple):
     """More origins to forecast from, after the history that the encoder reads."""
 
-    values: Tensor  # [batch, span] what follows the history, in its scale
+    values: Tensor  # [batch, span] what follows the history, in its scale and in whole coarse means
     offsets: Tensor  # [batch, origins] how many of those lie before each origin
 
 
@@ -155,12 +155,9 @@ class KairosModel(nn.Module):
         anchors = self.anchoring.find(whole, history.shape[1], ends, count) if self.anchoring else None
         summary = summarise(whole, ends) if self.extrapolation else None
         if self.coarse:
-            means, stride = series[1], self.coarse.stride
+            means, known, stride = series[1], series[1].shape[1], self.coarse.stride
             if later:
-                means = torch.cat(
-                    [means, pooled(later.values[:, : later.values.shape[1] // stride * stride], stride)], 1
-                )
-            known = series[1].shape[1]
+                means = torch.cat([means, pooled(later.values, stride)], 1)
             coarse = self.coarse.anchoring.find(means, known, known + offsets // stride, count)
         if flip:
             offsets = offsets.repeat(2, 1)

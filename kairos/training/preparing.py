@@ -48,8 +48,9 @@ def prepare(batch: Batch | Prepared, config: KairosConfig, most_origins: int = 1
     covariates = dict(sorted(batch.covariates.items()))
     if config.adjustments:
         adjust_windows(history, target, covariates, config)
-    origins = origins_that_fit(min(history.shape[1], config.context), target.shape[1], most_origins)
-    encoded = history.shape[1] - later_points(history.shape[1], config) * (origins > 1)
+    points, later = history.shape[1], later_points(history.shape[1], config)
+    origins = origins_that_fit(min(points, config.context), target.shape[1], most_origins) if later else 1
+    encoded = points - later * (origins > 1)
     views, remarks = ViewBatch.find(list(history), covariates, min(encoded, config.context))
     fitted, fits = set(views.rows.tolist() if views else ()), list[str | None]()
     for row, own in remarks.items():

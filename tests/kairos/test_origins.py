@@ -100,3 +100,13 @@ def test_training_on_many_origins_learns_a_wave():
     for number in range(settings.steps):
         trainer.step(number, batch)
     assert trainer.validate([batch]) < 0.6 * before
+
+
+@pytest.mark.parametrize("points", [3, 31, 32, 70])
+def test_histories_of_few_coarse_means_train_with_origins(points):
+    windows = np.array([wave(points + 4, seed) for seed in range(3)], np.float32)
+    batch = SimpleNamespace(
+        history=windows[:, :points], target=windows[:, points:], sources={}, covariates={}
+    )
+    model = tiny_model(**OURS, strides=(1, 8), coarse_anchors=True)
+    assert Trainer(model, TrainSettings(batch_size=3, origins=8)).step(0, batch).loss > 0
